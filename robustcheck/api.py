@@ -1,0 +1,72 @@
+"""`robustcheck.evaluate`: the same grid without pytest."""
+
+from collections.abc import Iterable, Mapping
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from robustcheck.evaluation.grid import declare_grid, declare_models
+from robustcheck.evaluation.run import Run
+from robustcheck.evaluation.summary import Summary
+from robustcheck.reporting.folder import check_report_folder, write_report
+from robustcheck.reporting.records import Journal
+from robustcheck.reporting.results import Record, Results
+from robustcheck.reporting.terminal import terminal_lines
+from robustcheck.settings import Settings, StrPath
+
+
+class Evaluation:
+    """`cells` are like the `robustness` fixture; `summaries`, by model name, like `robustness_summary`."""
+
+    def __init__(self, summaries: list[Summary], journal: Journal) -> None:
+        self.summaries = {summary.model: summary for summary in summaries}
+        self.cells = [cell for summary in summaries for cell in summary.cells]
+        self._results = Results()
+        self._results.add(journal.entry(summaries))
+
+    def to_dict(self) -> Record:
+        """What results.json holds."""
+        return self._results.document()
+
+    def write(self, folder: StrPath) -> None:
+        """Write report.md and results.json."""
+        write_report(self.to_dict(), Path(folder))
+
+    def __str__(self) -> str:
+        return "\n".join(terminal_lines(self.to_dict(), lambda text, **styles: text))
+
+
+def evaluate(
+    models: object,
+    data: object,
+    suite: str | Mapping[str, Any] | None = None,
+    corruptions: Iterable[str] | None = None,
+    severities: Iterable[int] | None = None,
+    *,
+    mask_absent_classes: bool = False,
+    seed: int = 0,
+    limit: int | None = None,
+    device: str = "auto",
+    data_paths: Mapping[str, StrPath] | None = None,
+    cache_dir: StrPath | None = None,
+    cache: bool = True,
+    report: StrPath | None = None,
+) -> Evaluation:
+    """Measure every cell of a grid. Arguments are the marker's and the options'.
+
+    Relative paths start at the working directory. [tool.robustcheck] is not read.
+    """
+    specs, grid = declare_models(models), declare_grid(suite, corruptions, severities)
+    if report is not None:
+        check_report_folder(Path(report))
+    with closing(Settings(Path.cwd(), seed, limit, device, data_paths or {}, cache_dir, cache)) as settings:
+        run = Run(settings)
+        images = run.data(data)
+        summaries = []
+        for spec in specs:
+            summaries.append(Summary(run.subject(spec, images, mask_absent_classes), grid))
+            summaries[-1].complete()
+        evaluation = Evaluation(summaries, Journal(run))
+    if report is not None:
+        evaluation.write(report)
+    return evaluation

@@ -1,0 +1,52 @@
+"""A corruption with its parameters: one exact thing to do to images."""
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from robustcheck.corruptions.randomness import Randomness
+from robustcheck.corruptions.registry import Corruption, find_corruption
+
+# Values corrupted at a time. This bounds working memory, and on a CPU keeps it in the cache.
+_CPU_CHUNK = 320_000
+_GPU_CHUNK = 40_000_000
+
+
+@dataclass(frozen=True)
+class Treatment:
+    corruption: Corruption
+    parameters: dict[str, Any]
+
+    @classmethod
+    def of(cls, name: object, strength: object) -> "Treatment":
+        corruption = find_corruption(name)
+        return cls(corruption, corruption.parameters(strength))
+
+    def __str__(self) -> str:
+        values = ", ".join(f"{name}={value}" for name, value in self.parameters.items())
+        return f"{self.corruption.name}({values})"
+
+    @property
+    def key(self) -> str:
+        """Equal for treatments that give equal pixels, whichever suites they come from."""
+        return f"{self._label} v{self.corruption.version}"
+
+    @property
+    def _label(self) -> str:
+        return f"{self.corruption.name} {json.dumps(self.parameters, sort_keys=True)}"
+
+    def apply(self, images: Tensor, seed: int) -> Tensor:
+        """Corrupt uint8 N×3×H×W images into a new tensor on their device."""
+        result = torch.empty_like(images, memory_format=torch.contiguous_format)
+        chunk = _CPU_CHUNK if images.device.type == "cpu" else _GPU_CHUNK
+        step = max(1, chunk // images.shape[1:].numel())
+        for start in range(0, len(images), step):
+            result[start : start + step] = self._apply(images[start : start + step].contiguous(), seed)
+        return result
+
+    def _apply(self, images: Tensor, seed: int) -> Tensor:
+        random = {"random": Randomness(images, f"{seed} {self._label}")} if self.corruption.is_random else {}
+        return self.corruption.function(images, **random, **self.parameters)

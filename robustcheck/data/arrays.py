@@ -1,0 +1,81 @@
+"""Images held in arrays: an `.npz` file, or a pair in memory."""
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from zipfile import BadZipFile
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from robustcheck.data.imageset import ImageSet
+from robustcheck.digests import digest
+from robustcheck.errors import RobustcheckError, listing
+
+
+def read_npz(path: Path, name: str) -> ImageSet:
+    try:
+        with path.open("rb") as raw, np.lib.npyio.NpzFile(raw, allow_pickle=False) as file:
+            keys = {key.lower(): key for key in file.files}
+            arrays = {key: file[keys[key]] for key in ("images", "labels", "classes") if key in keys}
+    except (OSError, ValueError, BadZipFile) as error:
+        raise RobustcheckError(
+            f"Cannot read {path}: {error}. Write it with numpy.savez(path, images=..., labels=...)."
+        ) from error
+    if not {"images", "labels"} <= arrays.keys():
+        raise RobustcheckError(f"{path} must hold arrays named images and labels, got {listing(keys)}.")
+    classes = arrays["classes"].astype(str).tolist() if "classes" in arrays else None
+    return from_arrays(arrays["images"], arrays["labels"], name, classes)
+
+
+def from_arrays(
+    images: ArrayLike, labels: ArrayLike, name: str, classes: Sequence[str] | None = None
+) -> ImageSet:
+    pixels = _channels_last(np.asarray(images), name)
+    labels = np.asarray(labels)
+    if labels.shape not in ((len(pixels),), (len(pixels), 1)):
+        raise RobustcheckError(
+            f"{name} has {len(pixels)} images, so it needs as many labels, got shape {labels.shape}. "
+            "For one-hot labels, store labels.argmax(1)."
+        )
+    labels = labels.reshape(-1)
+    if labels.dtype.kind in "US":
+        names = labels.astype(str).tolist()
+        classes = list(dict.fromkeys([*(classes or []), *sorted(set(names))]))
+        positions = {title: position for position, title in enumerate(classes)}
+        labels = np.array([positions[title] for title in names])
+    top = len(classes) if classes else 2**31
+    if labels.dtype.kind not in "biuf":
+        raise RobustcheckError(f"The labels of {name} must be whole numbers or text, got {labels.dtype}.")
+    wrong = np.flatnonzero(~((labels >= 0) & (labels < top) & (labels == np.floor(labels))))
+    if len(wrong):
+        rule = f"0 to {top - 1}" if classes else "whole numbers from 0"
+        raise RobustcheckError(f"The labels of {name} must be {rule}, got {labels[wrong[0]]} at {wrong[0]}.")
+    return ImageSet(name, _content_ids(pixels), list(pixels), labels.astype(np.int64), classes)
+
+
+def _channels_last(images: NDArray[np.generic], name: str) -> NDArray[np.uint8]:
+    if images.dtype != np.uint8:
+        raise RobustcheckError(
+            f"The images of {name} must be uint8, 0 to 255, got {images.dtype}. "
+            "Store them before scaling or normalising: corruptions work on raw pixels."
+        )
+    shape = images.shape
+    if images.ndim == 4 and shape[3] not in (1, 3) and shape[1] in (1, 3):
+        images = images.transpose(0, 2, 3, 1)
+    if images.shape[3:] == (1,):
+        images = images[..., 0]
+    if images.ndim < 3 or images.shape[3:] not in ((), (3,)) or 0 in shape:
+        raise RobustcheckError(f"The images of {name} must be N×H×W×3, N×3×H×W or N×H×W, got shape {shape}.")
+    return np.ascontiguousarray(images, dtype=np.uint8)
+
+
+def _content_ids(images: NDArray[np.uint8]) -> list[str]:
+    """Rows have no names, and their positions shift as a set grows, so their content names them."""
+    seen = Counter[str]()
+    ids = []
+    for image in images:
+        name = digest(image)
+        seen[name] += 1
+        ids.append(name if seen[name] == 1 else f"{name}-{seen[name]}")
+    return ids

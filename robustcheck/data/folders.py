@@ -1,0 +1,52 @@
+"""A folder with one folder of images per class."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from robustcheck.data.imageset import ImageSet
+from robustcheck.errors import RobustcheckError, listing
+
+# The last few cannot be decoded. They are here so that such images are reported, not passed over.
+_SUFFIXES = frozenset(
+    ".jpg .jpeg .jpe .jfif .png .webp .bmp .gif .tif .tiff .ppm .pgm .pbm .pnm .jp2 .avif "  # noqa: SIM905
+    ".heic .heif .jxl .dcm .dng".split()
+)
+_SPLITS = {"train", "training", "val", "valid", "validation", "test", "testing"}
+
+
+def read_folder(folder: Path, name: str) -> ImageSet:
+    # An empty class folder stays a class: dropping it would shift the labels after it.
+    classes = [entry.name for entry in _entries(folder) if entry.is_dir()]
+    if classes and {label.lower() for label in classes} <= _SPLITS:
+        raise RobustcheckError(
+            f"{folder} holds splits ({listing(classes)}), not classes. Name the held-out one as the data."
+        )
+    found = [(path, label) for label, title in enumerate(classes) for path in _images(folder / title, set())]
+    if not found:
+        raise RobustcheckError(f"{folder} has no images in class folders, such as {folder / 'cat/1.jpg'}.")
+    paths, labels = zip(*found, strict=True)
+    ids = ["/".join(path.parts[len(folder.parts) :]) for path in paths]
+    return ImageSet(name, ids, paths, np.array(labels, dtype=np.int64), classes)
+
+
+def _entries(folder: Path) -> list[Path]:
+    try:
+        names = sorted(entry.name for entry in folder.iterdir())
+    except OSError as error:
+        raise RobustcheckError(f"Cannot list {folder}: {error.strerror}.") from error
+    return [
+        folder / name for name in names if not name.startswith(".") and name not in ("__MACOSX", "@eaDir")
+    ]
+
+
+def _images(folder: Path, above: set[Path]) -> Iterator[Path]:
+    real = folder.resolve()
+    if real in above:  # a link back up the tree
+        return
+    for entry in _entries(folder):
+        if entry.is_dir():
+            yield from _images(entry, above | {real})
+        elif entry.suffix.lower() in _SUFFIXES:
+            yield entry

@@ -1,0 +1,74 @@
+"""A set of labelled images, whatever it was read from."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+import xxhash
+from numpy.typing import NDArray
+from PIL import Image
+
+from robustcheck.data.decoding import read_image
+from robustcheck.digests import digest
+
+Source = Path | NDArray[np.uint8]  # a file, or H×W×3 or H×W pixels
+
+
+@dataclass(frozen=True, eq=False)
+class ImageSet:
+    """`labels` are positions in `classes`. With no `classes` they are the model's output positions."""
+
+    name: str
+    ids: Sequence[str] = field(repr=False)
+    sources: Sequence[Source] = field(repr=False)
+    labels: NDArray[np.int64] = field(repr=False)
+    classes: Sequence[str] | None = field(repr=False)
+    # The set that this one was drawn from.
+    parent: "ImageSet | None" = field(default=None, repr=False)
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    @property
+    def whole(self) -> "ImageSet":
+        return self.parent or self
+
+    def image(self, position: int) -> Image.Image:
+        source = self.sources[position]
+        return read_image(source) if isinstance(source, Path) else Image.fromarray(source).convert("RGB")
+
+    def fingerprint(self) -> str:
+        """Changes when any image, label or class does. Reads files without decoding them."""
+        contents = (
+            np.frombuffer(source.read_bytes(), np.uint8) if isinstance(source, Path) else source
+            for source in self.sources
+        )
+        return digest([digest(content) for content in contents], self.labels, self.classes)
+
+    def sample(self, seed: int, limit: int | None) -> "ImageSet":
+        """A seeded shuffle, cut to `limit` images with each class keeping its share.
+
+        An image's rank comes from its id, so adding or removing others leaves the order of the rest.
+        """
+        draws = np.array(
+            [xxhash.xxh3_64_intdigest(f"{seed} {name!a}".encode()) for name in self.ids], np.uint64
+        )
+        order = np.argsort(draws, kind="stable")
+        if limit is not None and limit < len(self):
+            labels = self.labels[order].tolist()
+            sizes, seen = Counter(labels), Counter[int]()
+            # How far through its class each image is: the lowest take every class in proportion.
+            progress = []
+            for label in labels:
+                progress.append((seen[label] + 0.5) / sizes[label])
+                seen[label] += 1
+            order = order[np.sort(np.argsort(progress, kind="stable")[:limit])]
+        return replace(
+            self,
+            ids=[self.ids[position] for position in order],
+            sources=[self.sources[position] for position in order],
+            labels=self.labels[order],
+            parent=self,
+        )

@@ -1,0 +1,76 @@
+"""From what a user calls their data to an `ImageSet`."""
+
+from os import PathLike
+from pathlib import Path
+
+from robustcheck.data import named
+from robustcheck.data.arrays import from_arrays, read_npz
+from robustcheck.data.folders import read_folder
+from robustcheck.data.imageset import ImageSet
+from robustcheck.data.named import Split
+from robustcheck.digests import digest
+from robustcheck.errors import RobustcheckError, unknown
+from robustcheck.settings import Settings
+
+_SPLIT_FOLDERS = {"train": ("train",), "test": ("test", "val", "valid", "validation")}
+
+
+def open_data(source: object, settings: Settings, split: Split = "test") -> ImageSet:
+    """A name gives its `split`. A path or a pair of arrays is taken whole."""
+    if isinstance(source, tuple) and len(source) == 2:
+        return from_arrays(*source, name="arrays")
+    if not isinstance(source, str | PathLike) or source == "":
+        raise RobustcheckError(
+            "data must be a name, a path to class folders or an .npz file, or a pair (images, labels), "
+            f"got {source!r:.80}."
+        )
+    if isinstance(source, str) and source in settings.data_paths:
+        return _open_located(source, settings.path(settings.data_paths[source]), split)
+    if source == "digits":
+        return named.read_digits(split)
+    if isinstance(source, str) and source in named.CIFAR_FOLDERS:
+        with settings.console():
+            return named.download_cifar(source, split, settings.cache_folder("data"))
+    path = settings.path(source)
+    if not path.exists():
+        advice = f"Nor does {path} exist. For a name, say where it lives with --robust-data NAME=PATH."
+        raise unknown("data", str(source), [*named.NAMES, *settings.data_paths], advice)
+    # Reports are shared, so they name the data without the machine's own folders.
+    inside = path.is_relative_to(settings.root)
+    return _open_path(path, path.relative_to(settings.root).as_posix() if inside else path.name)
+
+
+def data_key(source: object, settings: Settings) -> object:
+    """Equal for sources that are the same data within one run."""
+    if isinstance(source, str) and (source in named.NAMES or source in settings.data_paths):
+        return source
+    if isinstance(source, str | PathLike):
+        return settings.path(source)
+    data = open_data(source, settings)
+    return digest(data.ids, data.labels, data.classes)
+
+
+def _open_located(name: str, path: Path, split: Split) -> ImageSet:
+    if not path.exists():
+        raise RobustcheckError(f"The data {name!r} is said to be in {path}, which does not exist.")
+    if archive := named.CIFAR_FOLDERS.get(name):
+        for folder in (path, path.parent):
+            if folder / archive in (path, path / archive) and (folder / archive).is_dir():
+                return named.read_cifar(name, split, folder)
+    for title in _SPLIT_FOLDERS[split]:
+        if (path / title).is_dir():
+            return read_folder(path / title, name)
+    if split == "train":
+        raise RobustcheckError(
+            f"Training on {name!r} needs a train/ folder in {path}, beside test/. "
+            "Without one, all the images there are held out for the gate."
+        )
+    return _open_path(path, name)
+
+
+def _open_path(path: Path, name: str) -> ImageSet:
+    if path.is_dir():
+        return read_folder(path, name)
+    if path.suffix.lower() == ".npz":
+        return read_npz(path, name)
+    raise RobustcheckError(f"{path} is neither a folder of class folders nor an .npz file.")

@@ -1,0 +1,52 @@
+"""The error for input that cannot be used, and the phrases that its messages share."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+from numbers import Integral
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from pydantic import ValidationError
+
+
+class RobustcheckError(ValueError):
+    """Something cannot be measured or judged as asked. The message names the cause and the fix."""
+
+
+def listing(items: Iterable[object], most: int = 20) -> str:
+    names = [str(item) for item in items]
+    rest = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest
+
+
+def unknown(kind: str, name: object, known: Iterable[object], advice: str = "") -> RobustcheckError:
+    """An error for a name that is not among `known`, with the nearest one that is."""
+    choices = {str(choice).lower(): choice for choice in known}
+    nearest = get_close_matches(str(name).lower(), choices, n=1)
+    guess = f" Did you mean {choices[nearest[0]]!r}?" if nearest else ""
+    return RobustcheckError(
+        f"Unknown {kind} {name!r}.{guess} Known: {listing(choices.values()) or 'none'}. {advice}".strip()
+    )
+
+
+def invalid(subject: str, error: ValidationError) -> RobustcheckError:
+    """Restate pydantic's findings as the rule and the value received, on one line."""
+    problems = []
+    for problem in error.errors():
+        place = ".".join(map(str, problem["loc"]))
+        rule = problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
+        if problem["type"] == "missing":
+            problems.append(f"{place} is missing")
+        elif problem["type"] == "extra_forbidden":
+            problems.append(f"{place} is not a known key")
+        else:
+            problems.append(f"{place} {rule}, got {problem['input']!r}" if place else rule)
+    return RobustcheckError(f"{subject}: {'; '.join(problems)}.")
+
+
+def whole_number(name: str, value: object, least: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise RobustcheckError(f"{name} must be a whole number of at least {least}, got {value!r}.")
+    return int(value)

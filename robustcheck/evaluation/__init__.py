@@ -1,0 +1,1 @@
+"""The grid of models × corruptions × severities, and the passes that fill it."""

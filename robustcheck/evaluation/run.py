@@ -1,0 +1,70 @@
+"""What one run shares: its device, its loaded models and its decoded data."""
+
+from functools import cached_property
+
+import torch
+
+from robustcheck.data.imageset import ImageSet
+from robustcheck.data.sources import data_key, open_data
+from robustcheck.data.store import ImageStore
+from robustcheck.evaluation.subject import Subject
+from robustcheck.gates.outcomes import Outcomes
+from robustcheck.models.devices import choose_device
+from robustcheck.models.loaded import LoadedModel
+from robustcheck.models.loading import load_model
+from robustcheck.models.spec import Model, as_model
+from robustcheck.settings import Settings
+from robustcheck.training.zoo import load_or_train
+
+
+class Run:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self._models: dict[object, tuple[Model, LoadedModel]] = {}
+        self._data: dict[object, ImageSet] = {}
+        self._stores: dict[ImageSet, ImageStore] = {}
+        self._subjects: dict[object, Subject] = {}
+        self._clean_outcomes: dict[str, Outcomes] = {}
+
+    @cached_property
+    def device(self) -> torch.device:
+        return choose_device(self.settings.device)
+
+    def model(self, model: object) -> LoadedModel:
+        if isinstance(model, LoadedModel):
+            return model
+        spec = as_model(model)
+        # Equal strings are the same model. With the user's code only the very same Model is known to be,
+        # and a new one takes the place of its namesake, so that a fixture's many copies do not pile up.
+        slot = spec if spec.scheme else (spec.name, spec.input_size)
+        if slot not in self._models or not (spec.scheme or self._models[slot][0] is spec):
+            if spec.scheme == "zoo":
+                self._models[slot] = spec, load_or_train(spec, self.settings, self.device)
+            else:
+                self._models[slot] = spec, load_model(spec, self.settings)
+        return self._models[slot][1]
+
+    def data(self, source: object) -> ImageSet:
+        if isinstance(source, ImageSet):
+            return source
+        key = data_key(source, self.settings)
+        if key not in self._data:
+            self._data[key] = open_data(source, self.settings).sample(self.settings.seed, self.settings.limit)
+        return self._data[key]
+
+    def subject(self, model: object, data: object, masked: bool = False) -> Subject:
+        images = self.data(data)
+        loaded = self.model(model)
+        slot = (loaded.name, loaded.preprocessing, images, masked)
+        known = self._subjects.get(slot)
+        # A test can reach the module, and change its weights.
+        if known is None or known.model is not loaded or known.weights != loaded.weights_digest():
+            self._subjects[slot] = Subject(
+                loaded,
+                self._stores.setdefault(images, ImageStore(images)),
+                masked=masked,
+                device=self.device,
+                seed=self.settings.seed,
+                namesakes=self._clean_outcomes,
+            )
+        return self._subjects[slot]

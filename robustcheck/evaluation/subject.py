@@ -1,0 +1,129 @@
+"""One model on one set of images: the passes that its cells share."""
+
+from contextlib import closing
+from functools import cached_property, partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from robustcheck.corruptions.treatment import Treatment
+from robustcheck.data.decoding import Size
+from robustcheck.data.labels import Labels, map_labels
+from robustcheck.data.store import ImageStore, Pixels
+from robustcheck.digests import digest
+from robustcheck.errors import RobustcheckError
+from robustcheck.gates import chance
+from robustcheck.gates.metrics import Metrics
+from robustcheck.gates.outcomes import Outcomes
+from robustcheck.models.loaded import LoadedModel
+from robustcheck.models.preprocessing import pair
+from robustcheck.models.running import Runner
+
+
+class Subject:
+    """Nothing is decoded or run until a figure is asked for, and no image goes through a pass twice."""
+
+    def __init__(
+        self,
+        model: LoadedModel,
+        store: ImageStore,
+        *,
+        masked: bool,
+        device: torch.device,
+        seed: int,
+        namesakes: dict[str, Outcomes],
+    ) -> None:
+        self.model = model
+        self.weights = model.weights_digest()
+        self.data = store.data
+        self.masked = masked
+        self._store = store
+        self._seed = seed
+        self._runner = Runner(model, device, seed)
+        self._namesakes = namesakes
+        self._passes: dict[str | None, Outcomes] = {}
+        self._labels: Labels | None = None
+        self._gives_probabilities: bool | None = None
+
+    @cached_property
+    def pixels(self) -> Pixels:
+        return self._store.at_working_size(self.model.preprocessing.framing)
+
+    @property
+    def working_size(self) -> Size:
+        return pair(self.pixels.shape[2:])
+
+    @cached_property
+    def data_digest(self) -> str:
+        return digest(self.pixels, self.data.labels, self.data.classes)
+
+    @cached_property
+    def id(self) -> str:
+        input_size = self.model.preprocessing.input_size
+        return digest(self.model.name, input_size, self.data.name, self.data_digest, self.masked)
+
+    @cached_property
+    def clean(self) -> Metrics:
+        metrics = self.measure(None)
+        # Reports and baselines know a model by its name, so one name must not cover two models.
+        first = self._namesakes.setdefault(self.id, metrics.outcomes)
+        if not np.allclose(first.loss, metrics.outcomes.loss, rtol=1e-3, atol=1e-4):
+            raise RobustcheckError(
+                f"Two different models are named {self.model.name!r}, or it changed between tests. Give each "
+                'its own Model(..., name=...), and a fixture that builds one scope="session".'
+            )
+        return metrics
+
+    @cached_property
+    def refusal(self) -> str | None:
+        return chance.refusal(self.clean)
+
+    def has_measured(self, treatment: Treatment | None) -> bool:
+        return treatment.key in self._passes if treatment else "clean" in vars(self)
+
+    def measure(self, treatment: Treatment | None, images: int | None = None) -> Metrics:
+        """Extend a pass to at least the first `images` of the shuffle, by default all."""
+        key = treatment.key if treatment else None
+        parts = [self._passes[key]] if key in self._passes else []
+        done = parts[0].images if parts else 0
+        change = partial(treatment.apply, seed=self._seed) if treatment else None
+        with closing(self._runner.scores(self.pixels[done:images], change)) as batches:
+            for scores in batches:
+                parts.append(self._outcomes(scores.cpu(), done, str(treatment or "no corruption")))
+                done += len(scores)
+        self._passes[key] = Outcomes.join(parts)
+        assert self._labels is not None
+        return Metrics(self._passes[key], self._labels)
+
+    def _labels_for(self, width: int) -> Labels:
+        """Only the model's first answer tells for certain how many classes it has."""
+        model = self.model
+        expected = len(self._labels.names) if self._labels else model.num_classes
+        if expected not in (None, width):
+            raise RobustcheckError(f"{model.name} gives {width} scores an image, but has {expected} classes.")
+        if width < 2:
+            raise RobustcheckError(f"{model.name} gives {width} score an image. It must give one per class.")
+        self._labels = self._labels or map_labels(self.data, model.name, model.class_aliases, width)
+        return self._labels
+
+    def _outcomes(self, scores: Tensor, start: int, condition: str) -> Outcomes:
+        labels = self._labels_for(scores.shape[1])
+        if len(broken := (~scores.isfinite().all(1)).nonzero()):
+            image = self.data.ids[start + int(broken[0])]
+            raise RobustcheckError(
+                f"{self.model.name} gave NaN or infinite scores for image {image} of {self.data.name}, "
+                f"under {condition}. Check its weights and any division in its code."
+            )
+        if self._gives_probabilities is None:
+            self._gives_probabilities = bool((scores >= 0).all() and ((scores.sum(1) - 1).abs() < 1e-3).all())
+        if self._gives_probabilities:
+            scores = scores.clamp(min=torch.finfo(scores.dtype).tiny).log()
+        if self.masked:
+            present = torch.from_numpy(labels.present)
+            scores = torch.full_like(scores, -torch.inf).index_copy(1, present, scores[:, present])
+        predicted = scores.argmax(1).numpy()
+        log_shares = scores.log_softmax(1).numpy()
+        rows = np.arange(len(scores))
+        loss = -log_shares[rows, labels.targets[start + rows]]
+        return Outcomes(predicted, loss, np.exp(log_shares[rows, predicted]))

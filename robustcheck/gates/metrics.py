@@ -1,0 +1,84 @@
+"""The figures of one pass over the images."""
+
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from robustcheck.data.labels import Labels
+from robustcheck.gates.outcomes import Outcomes
+
+
+class Metrics:
+    """Precision, recall and F1 are plain means over the classes that have images."""
+
+    def __init__(self, outcomes: Outcomes, labels: Labels) -> None:
+        self.outcomes = outcomes
+        self.images = outcomes.images
+        self.class_names = labels.names
+        self.targets = labels.targets[: self.images]
+        self.correct: NDArray[np.bool_] = outcomes.predicted == self.targets
+        self.present, self.class_sizes = np.unique(self.targets, return_counts=True)
+
+    def _per_class(self, outputs: NDArray[np.int64]) -> NDArray[np.int64]:
+        return np.bincount(outputs, minlength=len(self.class_names))[self.present]
+
+    @cached_property
+    def class_hits(self) -> NDArray[np.int64]:
+        return self._per_class(self.targets[self.correct])
+
+    @cached_property
+    def class_guesses(self) -> NDArray[np.int64]:
+        return self._per_class(self.outcomes.predicted)
+
+    @property
+    def hits(self) -> int:
+        return int(self.correct.sum())
+
+    @property
+    def accuracy(self) -> float:
+        return self.hits / self.images
+
+    @property
+    def loss(self) -> float:
+        return float(self.outcomes.loss.mean(dtype=np.float64))
+
+    @property
+    def precision(self) -> float:
+        """A class that is never predicted counts as 0."""
+        return float(np.mean(self.class_hits / np.maximum(self.class_guesses, 1)))
+
+    @property
+    def recall(self) -> float:
+        return float(np.mean(self.class_hits / self.class_sizes))
+
+    @property
+    def f1(self) -> float:
+        return float(np.mean(2 * self.class_hits / (self.class_sizes + self.class_guesses)))
+
+    @property
+    def accuracy_by_class(self) -> dict[str, float]:
+        shares = (self.class_hits / self.class_sizes).tolist()
+        return {self.class_names[output]: share for output, share in zip(self.present, shares, strict=True)}
+
+    @property
+    def confusions(self) -> NDArray[np.int64]:
+        """The confusion matrix's entries above zero, as rows of (true class, predicted class, count)."""
+        pairs, counts = np.unique([self.targets, self.outcomes.predicted], axis=1, return_counts=True)
+        return np.column_stack([*pairs, counts])
+
+    @property
+    def confusion_matrix(self) -> NDArray[np.int64]:
+        """Rows are true classes and columns predictions, both in the order of `class_names`."""
+        matrix = np.zeros((len(self.class_names),) * 2, dtype=np.int64)
+        np.add.at(matrix, (self.targets, self.outcomes.predicted), 1)
+        return matrix
+
+
+# These take counts, so that 56 right of a clean 80 is exactly the 0.7 that a bound names.
+def robustness_index(hits: int, clean_hits: int) -> float:
+    return hits / clean_hits
+
+
+def degradation_rate(hits: int, clean_hits: int) -> float:
+    return 100 * (clean_hits - hits) / clean_hits

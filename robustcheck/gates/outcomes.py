@@ -1,0 +1,20 @@
+"""What a model made of each image. Every figure derives from this."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+class Outcomes(NamedTuple):
+    predicted: NDArray[np.int64]
+    loss: NDArray[np.float32]
+    confidence: NDArray[np.float32]
+
+    @property
+    def images(self) -> int:
+        return len(self.predicted)
+
+    @classmethod
+    def join(cls, parts: "list[Outcomes]") -> "Outcomes":
+        return cls(*(np.concatenate(column) for column in zip(*parts, strict=True)))

@@ -1,0 +1,86 @@
+"""Choosing a device, and borrowing a module and torch's settings for a while."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import chain
+from typing import Any
+
+import torch
+from torch import nn
+
+from robustcheck.errors import RobustcheckError
+
+
+def choose_device(name: str) -> torch.device:
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
+    try:
+        device = torch.device(name)
+        torch.zeros(1, device=device).item()
+    except (RuntimeError, AssertionError, ImportError) as error:
+        reason = str(error).splitlines()[0][:120]
+        raise RobustcheckError(
+            f"Cannot use the device {name!r} ({reason}). Give auto, cpu, cuda, cuda:N or mps."
+        ) from None
+    return device
+
+
+def describe_device(device: torch.device) -> str:
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    return f"cpu, {torch.get_num_threads()} threads" if device.type == "cpu" else str(device)
+
+
+@contextmanager
+def true_fp32(device: torch.device) -> Iterator[None]:
+    """Turn off TF32, which cuDNN uses by default, and any bf16 shortcut that the user turned on."""
+    backends: Any = torch.backends
+    switches = {
+        "cuda": (backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn),
+        "cpu": (backends.mkldnn.matmul, backends.mkldnn.conv, backends.mkldnn.rnn),
+    }.get(device.type, ())
+    reduced = [(s, s.fp32_precision) for s in switches if s.fp32_precision not in ("none", "ieee")]
+    try:
+        for switch, _ in reduced:
+            switch.fp32_precision = "ieee"
+        with torch.autocast(device.type, enabled=False):
+            yield
+    finally:
+        for switch, precision in reduced:
+            switch.fp32_precision = precision
+
+
+@contextmanager
+def seeded(device: torch.device, seed: int) -> Iterator[None]:
+    """Seed torch's global generators, and put them back afterwards."""
+    with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
+        torch.default_generator.manual_seed(seed)
+        if device.type == "cuda":
+            with torch.cuda.device(device):
+                torch.cuda.manual_seed(seed)
+        yield
+
+
+@contextmanager
+def borrowed(module: nn.Module, device: torch.device, layout: torch.memory_format) -> Iterator[None]:
+    """Hold `module` in eval mode and float32 on `device`, then leave it exactly as it was.
+
+    The module itself runs, not a copy: not every module can be copied, and its hooks must fire.
+    """
+    modes = [(part, part.training) for part in module.modules()]
+    tensors = [(tensor, tensor.data) for tensor in chain(module.parameters(), module.buffers())]
+    try:
+        module.eval()
+        for tensor, data in tensors:
+            tensor.data = data.to(
+                device,
+                torch.float32 if data.is_floating_point() else data.dtype,
+                memory_format=layout if data.ndim == 4 else torch.preserve_format,
+            )
+        yield
+    finally:
+        for tensor, data in tensors:
+            tensor.data = data
+        module.train(modes[0][1])  # An overridden train() may have work to undo.
+        for part, training in modes:
+            part.training = training

@@ -1,0 +1,45 @@
+"""A model that is ready to run."""
+
+from dataclasses import dataclass, field, replace
+from itertools import chain
+from typing import Any
+
+import torch
+from torch import nn
+
+from robustcheck.data.labels import Classes
+from robustcheck.digests import digest
+from robustcheck.models.preprocessing import Preprocessing
+from robustcheck.models.spec import Model
+
+
+@dataclass(frozen=True, eq=False)
+class LoadedModel:
+    name: str
+    module: nn.Module = field(repr=False)
+    preprocessing: Preprocessing = field(default_factory=Preprocessing)
+    class_aliases: Classes | None = field(default=None, repr=False)
+    num_classes: int | None = None
+    # Whether the module's code is a library's, known to keep no state between forward passes.
+    thread_safe: bool = False
+    # For a model trained from a recipe: the recipe, its curves and how long it took.
+    training: dict[str, Any] | None = field(default=None, repr=False)
+
+    @property
+    def classes(self) -> list[str] | None:
+        return [aliases[0] for aliases in self.class_aliases] if self.class_aliases else None
+
+    def with_details(self, spec: Model) -> "LoadedModel":
+        return replace(
+            self,
+            name=spec.name,
+            preprocessing=self.preprocessing.with_details(spec),
+            class_aliases=[(name,) for name in spec.classes] if spec.classes else self.class_aliases,
+            num_classes=spec.num_classes,
+        )
+
+    def weights_digest(self) -> str:
+        # Reading each tensor in its storage order avoids a copy.
+        tensors = (t.detach() for t in chain(self.module.parameters(), self.module.buffers()))
+        flat = (t.permute(t.dim_order()).contiguous().view(-1) for t in tensors if t.numel())
+        return digest([digest(tensor.cpu().view(torch.uint8).numpy()) for tensor in flat])

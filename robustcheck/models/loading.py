@@ -1,0 +1,147 @@
+"""Building a model from timm, from torchvision or from the user's own code."""
+
+import copy
+import inspect
+import math
+from typing import Any
+
+import torch
+from torch import nn
+
+from robustcheck.data.labels import Classes, imagenet_classes
+from robustcheck.errors import RobustcheckError, unknown
+from robustcheck.models.checkpoints import load_checkpoint
+from robustcheck.models.loaded import LoadedModel
+from robustcheck.models.preprocessing import Preprocessing, pair
+from robustcheck.models.spec import Model
+from robustcheck.settings import Settings
+
+
+def load_model(spec: Model, settings: Settings) -> LoadedModel:
+    build = {"timm": _from_timm, "torchvision": _from_torchvision, None: _from_code}[spec.scheme]
+    # Initialising weights draws from the global generator, which is the user's.
+    with torch.random.fork_rng(devices=[]):
+        model = build(spec)
+    if spec.checkpoint is not None:
+        load_checkpoint(model.module, settings.path(spec.checkpoint), spec.name)
+    if spec.scheme:
+        make_ready(model.module)
+    return model.with_details(spec)
+
+
+def make_ready(module: nn.Module) -> nn.Module:
+    """Put a module that is ours in the form that it runs in, so that no pass has to convert it."""
+    for weights in module.parameters():
+        if weights.ndim == 4:
+            weights.data = weights.data.contiguous(memory_format=torch.channels_last)
+    return module.eval()
+
+
+def create_timm(name: str, **options: Any) -> nn.Module:
+    import timm
+
+    if ":" not in name:
+        architecture, _, tag = name.partition(".")
+        if not timm.is_model(architecture):
+            raise unknown("timm model", architecture, timm.list_models())
+        if tag and name not in (known := timm.list_pretrained(f"{architecture}.*")):
+            raise unknown("timm weights", name, known)
+    try:
+        module: nn.Module = timm.create_model(name, **options)
+    except Exception as error:  # The hub client's errors share no base class.
+        raise RobustcheckError(f"Cannot load timm:{name}: {error}") from error
+    return module
+
+
+def _from_timm(spec: Model) -> LoadedModel:
+    import timm
+
+    name = spec.source.partition(":")[2]
+    published = spec.checkpoint is None
+    options: dict[str, Any] = {} if published or not spec.num_classes else {"num_classes": spec.num_classes}
+    size = spec.crop or spec.input_size
+    if size and name.partition(".")[0] in timm.list_models():
+        config = timm.get_pretrained_cfg(name.partition(".")[0])
+        if config and config.fixed_input_size:
+            options["img_size"] = pair(size)
+    module: Any = create_timm(name, pretrained=published, **options)
+    classes: Classes | None = None
+    if published:
+        _check_head(spec, module.num_classes)
+        if names := module.pretrained_cfg.get("label_names"):
+            classes = [(title,) for title in (names.values() if isinstance(names, dict) else names)]
+        elif subset := timm.data.infer_imagenet_subset(module):
+            classes = imagenet_classes(subset)
+    return LoadedModel(spec.name, module, timm_preprocessing(module, spec), classes, thread_safe=True)
+
+
+def timm_preprocessing(module: nn.Module, spec: Model | None = None) -> Preprocessing:
+    import timm
+
+    config = timm.data.resolve_data_config(model=module)
+    size = pair(config["input_size"][1:])
+    if config["crop_mode"] == "border" and spec and spec.resize is None:
+        raise RobustcheckError(f"{spec.name} pads its images, which is not supported. Give it a resize=.")
+    height, width = (math.floor(side / config["crop_pct"]) for side in size)
+    resize = (height, width) if config["crop_mode"] == "squash" else max(height, width)
+    return Preprocessing(tuple(config["mean"]), tuple(config["std"]), size, resize, config["interpolation"])
+
+
+def _from_torchvision(spec: Model) -> LoadedModel:
+    from torchvision import models
+
+    name, _, tag = spec.source.partition(":")[2].partition(".")
+    if name not in (known := models.list_models(models)):
+        raise unknown("torchvision model", name, known)
+    choices = models.get_model_weights(name).__members__
+    if (tag := tag.upper() or "DEFAULT") not in choices:
+        raise unknown(f"weights for torchvision:{name}:", tag, choices)
+    weights = choices[tag]
+    classes = None
+    if spec.checkpoint is None:
+        _check_head(spec, len(weights.meta["categories"]))
+        classes = imagenet_classes()
+        try:
+            module = models.get_model(name, weights=weights)
+        except OSError as error:
+            raise RobustcheckError(
+                f"Cannot download the weights of {spec.source}: {error}. Give a local file as checkpoint=."
+            ) from error
+    else:
+        module = models.get_model(name, num_classes=spec.num_classes or 1000)
+    steps = weights.transforms()
+    preprocessing = Preprocessing(
+        tuple(steps.mean),
+        tuple(steps.std),
+        pair(steps.crop_size[0]),
+        steps.resize_size[0],
+        steps.interpolation.value,
+    )
+    return LoadedModel(spec.name, module, preprocessing, classes, thread_safe=True)
+
+
+def _check_head(spec: Model, published: int) -> None:
+    if spec.num_classes not in (None, published):
+        raise RobustcheckError(
+            f"{spec.source} is published with {published} classes, not {spec.num_classes}, and a new "
+            "head would be untrained. Give your own weights as checkpoint=."
+        )
+
+
+def _from_code(spec: Model) -> LoadedModel:
+    if isinstance(spec.source, nn.Module):
+        # A checkpoint must not overwrite the weights of the user's own object.
+        return LoadedModel(spec.name, copy.deepcopy(spec.source) if spec.checkpoint else spec.source)
+    signature = inspect.signature(spec.source)
+    sized = spec.num_classes and "num_classes" in signature.parameters
+    options = {"num_classes": spec.num_classes} if sized else {}
+    try:
+        signature.bind(**options)
+    except TypeError as error:
+        raise RobustcheckError(
+            f"Cannot build {spec.name}: {error}. Pass the module itself, or a function with no arguments."
+        ) from None
+    module = spec.source(**options)
+    if not isinstance(module, nn.Module):
+        raise RobustcheckError(f"{spec.name} must build a torch module, got {type(module).__name__}.")
+    return LoadedModel(spec.name, module)

@@ -1,0 +1,76 @@
+"""How images are prepared for a model: framed before corruption, enlarged and normalised after."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import interpolate
+
+from robustcheck.data.decoding import Framing, Size
+from robustcheck.errors import RobustcheckError
+from robustcheck.models.spec import Model
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """A number for `resize` is the shorter side. With no `input_size`, images go in as they are."""
+
+    mean: Sequence[float] = (0.0, 0.0, 0.0)
+    std: Sequence[float] = (1.0, 1.0, 1.0)
+    input_size: Size | None = None
+    resize: int | Size | None = None
+    interpolation: str = "bilinear"
+
+    @property
+    def framing(self) -> Framing | None:
+        if self.input_size is None:
+            return None
+        resize = pair(self.resize or self.input_size)
+        return Framing(resize, not isinstance(self.resize, tuple), self.input_size, self.interpolation)
+
+    def with_details(self, spec: Model) -> "Preprocessing":
+        """Lay what the user gave over what the model's source says."""
+        if spec.crop and spec.input_size and pair(spec.crop) != pair(spec.input_size):
+            raise RobustcheckError(
+                f"{spec.name} has crop={spec.crop} but input_size={spec.input_size}. "
+                "The crop is what the model gets: give one of them."
+            )
+        wanted = spec.crop or spec.input_size or self.input_size or spec.resize
+        size = pair(wanted) if wanted else None
+        resize: Any = spec.resize or self._resize_for(size)
+        if size and resize and any(side < cut for side, cut in zip(pair(resize), size, strict=True)):
+            raise RobustcheckError(
+                f"{spec.name} cannot crop {size} from resize={resize}. Give a smaller crop=."
+            )
+        given: dict[str, Any] = {field: getattr(spec, field) for field in ("mean", "std", "interpolation")}
+        return replace(self, input_size=size, resize=resize, **{k: v for k, v in given.items() if v})
+
+    def _resize_for(self, size: Size | None) -> int | Size | None:
+        """The source's own margin around the crop, at another input size."""
+        if not (size and self.resize and self.input_size):
+            return None
+        height, width = (
+            side * new // old for side, new, old in zip(pair(self.resize), size, self.input_size, strict=True)
+        )
+        return (height, width) if isinstance(self.resize, tuple) else max(height, width)
+
+    def __call__(self, images: Tensor) -> Tensor:
+        """From uint8 N×3×H×W at the working size to the model's float32 input."""
+        batch = images.float()
+        if self.input_size and images.shape[2:] != self.input_size:
+            if self.interpolation == "nearest":
+                batch = interpolate(batch, self.input_size, mode="nearest-exact")
+            else:
+                # antialias=True selects Pillow's kernels, which models are trained with.
+                batch = interpolate(batch, self.input_size, mode=self.interpolation, antialias=True)
+                batch.clamp_(0, 255)
+        mean, std = torch.tensor([self.mean, self.std], dtype=batch.dtype, device=batch.device)[
+            ..., None, None
+        ]
+        return batch.div_(255).sub_(mean).div_(std)
+
+
+def pair(size: int | Sequence[int]) -> Size:
+    return (size, size) if isinstance(size, int) else (size[0], size[1])

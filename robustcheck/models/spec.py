@@ -1,0 +1,141 @@
+"""`robustcheck.Model`. Markers build these at import, so nothing heavy is imported here."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from math import isfinite
+from typing import Any
+
+from robustcheck.errors import RobustcheckError, unknown, whole_number
+from robustcheck.settings import StrPath
+
+SCHEMES = ("timm", "torchvision", "zoo")
+INTERPOLATIONS = ("bilinear", "bicubic", "nearest")
+
+
+@dataclass(frozen=True)
+class Model:
+    """A model with the details that its source does not carry.
+
+    `source` is "timm:NAME", "torchvision:NAME", "zoo:RECIPE", a module, or a function or class that
+    builds one. Your own module needs `mean` and `std`. Sizes are a number or (height, width).
+    """
+
+    source: Any
+    _: KW_ONLY
+    name: str = ""
+    checkpoint: StrPath | None = None
+    num_classes: int | None = None
+    classes: Sequence[str] | None = None
+    input_size: int | Sequence[int] | None = None
+    resize: int | Sequence[int] | None = None
+    crop: int | Sequence[int] | None = None
+    interpolation: str | None = None
+    mean: float | Sequence[float] | None = None
+    std: float | Sequence[float] | None = None
+
+    def __post_init__(self) -> None:
+        if isinstance(self.source, str):
+            if self.scheme not in SCHEMES or not self.source.partition(":")[2]:
+                raise RobustcheckError(
+                    f"A model string must be timm:NAME, torchvision:NAME or zoo:RECIPE, got {self.source!r}. "
+                    "For a file of weights, use Model(YourClass, checkpoint=PATH, mean=..., std=...)."
+                )
+        elif not callable(self.source):
+            raise RobustcheckError(
+                "A model must be a string, a torch module, or a function or class that builds one, "
+                f"got {type(self.source).__name__}."
+            )
+        self._set("name", str(self.name or _default_name(self.source)))
+        if self.scheme is None and (self.mean is None or self.std is None):
+            raise RobustcheckError(
+                f"{self.name} needs the normalisation that it was trained with: Model(..., mean=, "
+                "std=). For a model that takes pixels from 0 to 1, give mean=0, std=1."
+            )
+        if self.interpolation not in (None, *INTERPOLATIONS):
+            raise unknown("interpolation", self.interpolation, INTERPOLATIONS)
+        self._tidy_numbers()
+        self._tidy_classes()
+
+    @property
+    def scheme(self) -> str | None:
+        return self.source.partition(":")[0] if isinstance(self.source, str) else None
+
+    def _set(self, field: str, value: object) -> None:
+        object.__setattr__(self, field, value)
+
+    def _tidy_numbers(self) -> None:
+        for field in ("input_size", "resize", "crop"):
+            if (value := getattr(self, field)) is not None:
+                self._set(field, _size(field, value))
+        for field in ("mean", "std"):
+            if (value := getattr(self, field)) is not None:
+                self._set(field, _per_channel(field, value))
+
+    def _tidy_classes(self) -> None:
+        if self.num_classes is not None:
+            self._set("num_classes", whole_number("num_classes", self.num_classes, least=1))
+        if self.classes is None:
+            return
+        if isinstance(self.classes, str | set | dict) or len(self.classes) == 0:
+            raise RobustcheckError(
+                f"classes must list names in the outputs' order, got {self.classes!r:.80}."
+            )
+        classes = tuple(map(str, self.classes))
+        name, count = Counter(classes).most_common(1)[0]
+        if count > 1:
+            raise RobustcheckError(f"classes must differ from each other, got {name!r} {count} times.")
+        if self.num_classes not in (None, len(classes)):
+            raise RobustcheckError(
+                f"num_classes is {self.num_classes}, but classes has {len(classes)} names."
+            )
+        self._set("classes", classes)
+        self._set("num_classes", len(classes))
+
+
+def as_model(model: object) -> Model:
+    """Accept a source, a `Model`, or a table of its arguments from pyproject.toml."""
+    if isinstance(model, Model):
+        return model
+    if not isinstance(model, dict):
+        return Model(model)
+    known = [field for field in Model.__dataclass_fields__ if field != "_"]
+    for key in model:
+        if key not in known:
+            raise unknown("model key", key, known)
+    details = dict(model)
+    return Model(details.pop("source", None), **details)
+
+
+def _default_name(source: Any) -> str:
+    if isinstance(source, str):
+        return source
+    source = getattr(source, "func", source)  # functools.partial
+    return str(getattr(source, "__name__", type(source).__name__))
+
+
+def _size(field: str, value: Any) -> int | tuple[int, ...]:
+    if not isinstance(value, tuple | list):
+        return whole_number(field, value, least=1)
+    if len(value) != 2:
+        raise RobustcheckError(f"{field} must be a number or (height, width), got {value!r}.")
+    return tuple(whole_number(field, side, least=1) for side in value)
+
+
+def _per_channel(field: str, value: Any) -> tuple[float, ...]:
+    try:
+        values = [
+            float(item) for item in (value if getattr(value, "ndim", hasattr(value, "__len__")) else [value])
+        ]
+    except (TypeError, ValueError):
+        values = []
+    if len(values) not in (1, 3) or not all(
+        isfinite(item) and (field == "mean" or item > 0) for item in values
+    ):
+        kind = "number" if field == "mean" else "positive number"
+        raise RobustcheckError(f"{field} must be one {kind}, or one for each of R, G and B, got {value!r}.")
+    if field == "mean" and max(values) > 1:
+        raise RobustcheckError(
+            f"mean and std apply to pixels from 0 to 1, got mean={value!r}. Divide both by 255."
+        )
+    return tuple(values * (3 // len(values)))

@@ -1,0 +1,44 @@
+"""The pytest plugin. It loads in every pytest run, so torch and the like load only once a test needs them."""
+
+import pytest
+
+from robustcheck.plugin.fixtures import (
+    _robust_data_source,
+    _robust_grid,
+    _robust_model_spec,
+    _robust_point,
+    robust_data,
+    robust_model,
+    robustness,
+    robustness_summary,
+)
+from robustcheck.plugin.generation import Generator
+from robustcheck.plugin.options import pytest_addoption
+from robustcheck.plugin.project import PROJECT, Project
+from robustcheck.plugin.recording import Recorder
+from robustcheck.plugin.reporter import Reporter
+from robustcheck.plugin.selection import Selector
+
+__all__ = [
+    "_robust_data_source",
+    "_robust_grid",
+    "_robust_model_spec",
+    "_robust_point",
+    "pytest_addoption",
+    "robust_data",
+    "robust_model",
+    "robustness",
+    "robustness_summary",
+]
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line(
+        "markers",
+        "robustcheck(models, data, suite, corruptions, severities, mask_absent_classes): "
+        "declare the grid of models, corruptions and severities for the robustness fixtures.",
+    )
+    project = config.stash[PROJECT] = Project(config)
+    selector = Selector(project)
+    for part in (Generator(project), selector, Recorder(project, selector), Reporter(project, selector)):
+        config.pluginmanager.register(part, f"robustcheck-{type(part).__name__.lower()}")

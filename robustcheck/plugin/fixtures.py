@@ -1,0 +1,94 @@
+"""The fixtures.
+
+The private ones carry the parameters. Whether one is among a test's fixtures also tells whether the
+public fixture above it is ours or a user's override.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+from robustcheck.errors import RobustcheckError
+from robustcheck.plugin.project import PROJECT
+
+if TYPE_CHECKING:
+    from robustcheck.data.imageset import ImageSet
+    from robustcheck.evaluation.cell import Cell
+    from robustcheck.evaluation.subject import Subject
+    from robustcheck.evaluation.summary import Summary
+    from robustcheck.models.loaded import LoadedModel
+
+# The cells and summaries that a test was given.
+JUDGED = pytest.StashKey[list["Cell | Summary"]]()
+
+
+def _parameter(request: pytest.FixtureRequest) -> Any:
+    if not hasattr(request, "param"):
+        raise RobustcheckError(
+            "robustcheck's fixtures must be arguments of the test or of its fixtures: they decide how many "
+            "tests there are, so getfixturevalue() comes too late."
+        )
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def _robust_model_spec(request: pytest.FixtureRequest) -> Any:
+    return _parameter(request)
+
+
+@pytest.fixture(scope="session")
+def _robust_data_source(request: pytest.FixtureRequest) -> Any:
+    return _parameter(request).source
+
+
+@pytest.fixture
+def _robust_point(request: pytest.FixtureRequest) -> Any:
+    return _parameter(request)
+
+
+@pytest.fixture
+def _robust_grid(request: pytest.FixtureRequest) -> Any:
+    return _parameter(request)
+
+
+@pytest.fixture(scope="session")
+def robust_model(pytestconfig: pytest.Config, _robust_model_spec: Any) -> LoadedModel:
+    """The loaded or trained model. Override it with a fixture that returns a robustcheck.Model."""
+    return pytestconfig.stash[PROJECT].run.model(_robust_model_spec)
+
+
+@pytest.fixture(scope="session")
+def robust_data(pytestconfig: pytest.Config, _robust_data_source: Any) -> ImageSet:
+    """The held-out images. Override it with a fixture that returns anything that data= takes."""
+    return pytestconfig.stash[PROJECT].run.data(_robust_data_source)
+
+
+# The data comes first, so that missing data is found before a model trains.
+@pytest.fixture
+def robustness(
+    request: pytest.FixtureRequest, _robust_grid: Any, _robust_point: Any, robust_data: Any, robust_model: Any
+) -> Cell:
+    """One model under one corruption at one severity, with its figures and check()."""
+    from robustcheck.evaluation.cell import Cell
+
+    cell = Cell(_subject(request, _robust_grid, robust_data, robust_model), _robust_grid.grid, _robust_point)
+    request.node.stash.setdefault(JUDGED, []).append(cell)
+    return cell
+
+
+@pytest.fixture
+def robustness_summary(
+    request: pytest.FixtureRequest, _robust_grid: Any, robust_data: Any, robust_model: Any
+) -> Summary:
+    """One model over the whole declared grid, with its means, its worst cell and check()."""
+    from robustcheck.evaluation.summary import Summary
+
+    summary = Summary(_subject(request, _robust_grid, robust_data, robust_model), _robust_grid.grid)
+    request.node.stash.setdefault(JUDGED, []).append(summary)
+    return summary
+
+
+def _subject(request: pytest.FixtureRequest, gate: Any, data: object, model: object) -> Subject:
+    return request.config.stash[PROJECT].run.subject(model, data, gate.masked)

@@ -1,0 +1,118 @@
+"""From markers to tests."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from os import PathLike
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+from robustcheck.errors import RobustcheckError, listing, unknown
+from robustcheck.plugin.project import GRID_KEYS, Project
+
+if TYPE_CHECKING:
+    from robustcheck.evaluation.grid import Grid
+
+MODEL, DATA, GRID, POINT = "_robust_model_spec", "_robust_data_source", "_robust_grid", "_robust_point"
+
+
+@dataclass(frozen=True, eq=False)
+class Gate:
+    grid: Grid
+    masked: bool
+    # Equal for tests that declare the same models, data and cells.
+    key: object
+
+
+class DataSource:
+    """pytest compares and hashes parameters, which arrays do not allow."""
+
+    def __init__(self, source: object) -> None:
+        self.source = source
+        self.key = source if isinstance(source, str | PathLike) else id(source)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, DataSource) and self.key == other.key
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+
+class Generator:
+    def __init__(self, project: Project) -> None:
+        self._project = project
+
+    def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
+        if {MODEL, DATA, GRID}.isdisjoint(metafunc.fixturenames):
+            return
+        self._project.has_gates |= GRID in metafunc.fixturenames
+        try:
+            self._parametrize(metafunc)
+        except RobustcheckError as error:
+            raise pytest.fail.Exception(f"{metafunc.definition.name}: {error}", pytrace=False) from None
+
+    def _parametrize(self, metafunc: pytest.Metafunc) -> None:
+        from robustcheck.evaluation.grid import declare_grid, declare_models
+
+        marked = _merged_marks(metafunc.definition)
+        given = {**self._project.defaults, **marked}
+        models, data = [], None
+        if _is_ours(metafunc, MODEL, "robust_model", "models", marked, given):
+            models = declare_models(given["models"])
+            metafunc.parametrize(MODEL, models, indirect=True, ids=[_test_id(model.name) for model in models])
+        if _is_ours(metafunc, DATA, "robust_data", "data", marked, given):
+            data = DataSource(given["data"])
+            metafunc.parametrize(DATA, [data], indirect=True, ids=[pytest.HIDDEN_PARAM])
+        if GRID in metafunc.fixturenames:
+            grid = declare_grid(given.get("suite"), given.get("corruptions"), given.get("severities"))
+            masked = given.get("mask_absent_classes", False)
+            if not isinstance(masked, bool):
+                raise RobustcheckError(f"mask_absent_classes must be True or False, got {masked!r}.")
+            gate = Gate(grid, masked, key=(*(model.name for model in models), data, grid.key))
+            metafunc.parametrize(GRID, [gate], indirect=True, ids=[pytest.HIDDEN_PARAM])
+            if POINT in metafunc.fixturenames:
+                metafunc.parametrize(
+                    POINT, grid.points, indirect=True, ids=[_test_id(p) for p in grid.points]
+                )
+
+
+def _merged_marks(node: pytest.Item) -> dict[str, Any]:
+    merged: dict[str, Any] = {}
+    for mark in node.iter_markers("robustcheck"):  # the closest first
+        if mark.args:
+            raise RobustcheckError(f"The robustcheck marker takes keywords only: {listing(GRID_KEYS)}.")
+        for key in mark.kwargs:
+            if key not in GRID_KEYS:
+                raise unknown("marker argument", key, GRID_KEYS)
+        merged = {**mark.kwargs, **merged}
+    return merged
+
+
+def _is_ours(
+    metafunc: pytest.Metafunc,
+    private: str,
+    public: str,
+    key: str,
+    marked: dict[str, Any],
+    given: dict[str, Any],
+) -> bool:
+    """Whether the test uses our `public` fixture, which then needs `key`."""
+    if private not in metafunc.fixturenames:
+        if public in metafunc.fixturenames and marked.get(key) is not None:
+            raise RobustcheckError(
+                f"The marker gives {key}=, but your {public} fixture would be tested instead. Keep one."
+            )
+        return False
+    if given.get(key) is None:
+        raise RobustcheckError(
+            f"Nothing gives {key}. Set {key}= in the robustcheck marker or in [tool.robustcheck], "
+            f"or define a {public} fixture."
+        )
+    return True
+
+
+def _test_id(name: object) -> str:
+    """Only characters that -k can match."""
+    return re.sub(r"[^\w:.+/-]", "_", str(name))

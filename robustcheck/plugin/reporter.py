@@ -1,0 +1,102 @@
+"""Gathering the tests' reports into the terminal summary and the report folder."""
+
+import json
+
+import pytest
+
+from robustcheck.errors import RobustcheckError
+from robustcheck.plugin.project import Project
+from robustcheck.plugin.recording import ENTRY
+from robustcheck.plugin.selection import Selector
+from robustcheck.reporting.results import Record, Results
+
+_STOPS = {
+    pytest.ExitCode.USAGE_ERROR: "pytest refused the command line or the configuration.",
+    pytest.ExitCode.INTERNAL_ERROR: "pytest stopped on an internal error.",
+    pytest.ExitCode.NO_TESTS_COLLECTED: "No test was selected.",
+}
+
+
+class Reporter:
+    def __init__(self, project: Project, selector: Selector) -> None:
+        self._project = project
+        self._config = project.config
+        self._selector = selector
+        self._results = Results()
+        self._errors: list[str] = []
+        self._document: Record | None = None
+        self._closing_line = ""
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        if report.failed:
+            self._errors.append(f"{report.nodeid} could not be collected.")
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if not hasattr(report, ENTRY):
+            return
+        entry = json.loads(getattr(report, ENTRY))
+        # An xdist controller collects nothing, and learns of the selection from its workers.
+        self._selector.expected = entry.get("expected", self._selector.expected)
+        self._selector.notes = entry.get("notes", self._selector.notes)
+        self._results.add(entry)
+        outcome = "xfailed" if report.skipped and hasattr(report, "wasxfail") else report.outcome
+        message = entry.get("message") or (report.longreprtext if report.failed else None)
+        self._results.add_test(report.nodeid, outcome, message, entry.get("judged", []))
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_sessionfinish(self, session: pytest.Session, exitstatus: pytest.ExitCode) -> None:
+        config = self._config
+        if (
+            hasattr(config, "workerinput")
+            or config.getoption("collectonly")
+            or config.getoption("setuponly", False)
+        ):
+            return
+        errors = [*self._errors, *([_STOPS[exitstatus]] if exitstatus in _STOPS else [])]
+        gated = bool(self._results.tests or self._selector.expected or config.getoption("robust_report"))
+        # A run that broke before its first gate must not leave the last run's green report standing.
+        if not (gated or self._errors or (errors and self._project.has_gates)):
+            return
+        document = self._results.document(self._partial_reasons(exitstatus), errors)
+        self._document = document if self._results.tests else None
+        try:
+            self._write(document)
+        except RobustcheckError as error:
+            self._closing_line = str(error) if exitstatus != pytest.ExitCode.USAGE_ERROR else ""
+            session.exitstatus = exitstatus or pytest.ExitCode.TESTS_FAILED
+
+    def _write(self, document: Record) -> None:
+        if folder := self._project.report_folder:
+            from robustcheck.reporting.folder import write_report
+
+            write_report(document, folder)
+            here = self._config.invocation_params.dir
+            shown = folder.relative_to(here) if folder.is_relative_to(here) else folder
+            self._closing_line = f"Report: {shown / 'report.md'}, with results.json beside it."
+
+    def _partial_reasons(self, exitstatus: pytest.ExitCode) -> list[str]:
+        ran = {name for name, test in self._results.tests.items() if test["outcome"] != "skipped"}
+        expected = self._selector.expected
+        reasons = []
+        if len(ran) < len(expected):
+            reasons.append(f"{len(expected) - len(ran)} of {len(expected)} gate tests did not run")
+        if self._config.getoption("lf", False):
+            # It skips whole files unseen, so what it left out cannot be counted.
+            reasons.append("--lf runs only the last failures")
+        if exitstatus == pytest.ExitCode.INTERRUPTED:
+            reasons.append("pytest was interrupted")
+        if not ran and not reasons:
+            reasons.append("no gate test ran")
+        return reasons
+
+    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+        if not (self._document or self._closing_line):
+            return
+        terminalreporter.section("robustcheck")
+        lines: list[str] = []
+        if self._document:
+            from robustcheck.reporting.terminal import terminal_lines
+
+            lines += terminal_lines(self._document, self._config.get_terminal_writer().markup)
+        for line in [*lines, *self._selector.notes, *self._closing_line.splitlines()]:
+            terminalreporter.write_line(line)

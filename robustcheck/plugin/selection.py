@@ -1,0 +1,130 @@
+"""Which gate tests were declared, which the filters keep, and which a whole run would hold."""
+
+from collections.abc import Generator, Iterable
+from typing import Any
+
+import pytest
+
+from robustcheck.errors import RobustcheckError, unknown
+from robustcheck.plugin.generation import DATA, GRID, MODEL, POINT
+from robustcheck.plugin.options import FILTERS
+from robustcheck.plugin.project import Project
+
+
+def parameters(item: pytest.Item) -> dict[str, Any]:
+    return item.callspec.params if isinstance(item, pytest.Function) and hasattr(item, "callspec") else {}
+
+
+class Selector:
+    def __init__(self, project: Project) -> None:
+        self._project = project
+        self._config = project.config
+        self._filters = {
+            name: wanted for name in FILTERS if (wanted := self._config.getoption(f"robust_{name}"))
+        }
+        self._declared: list[pytest.Item] = []
+        self._marked: list[pytest.Item] = []
+        self.expected: list[str] = []
+        self.notes: list[str] = []
+
+    # Innermost, to see tests before --lf or a node id drops them: neither calls pytest_deselected.
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_pycollect_makeitem(self) -> Generator[None, Any, Any]:
+        made = yield
+        for item in made if isinstance(made, list) else [made]:
+            if isinstance(item, pytest.Function):
+                if not {MODEL, DATA, GRID}.isdisjoint(parameters(item)):
+                    self._declared.append(item)
+                if item.get_closest_marker("robustcheck"):
+                    self._marked.append(item)
+        return made
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_collection_modifyitems(self, session: pytest.Session, items: list[pytest.Item]) -> None:
+        if session.testsfailed:  # Errors in collection say more than what follows from them.
+            return
+        try:
+            self._check_marks(items)
+            if self._filters:
+                self._apply_filters(items)
+            self._check_ready(any(GRID in parameters(item) for item in items))
+        except RobustcheckError as error:
+            raise pytest.UsageError(str(error)) from None
+
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        # A gate that -m or a path leaves out whole is no part of this run. One that -k drops is.
+        narrowed = self._filters or self._config.getoption("keyword") or self._config.getoption("deselect")
+        chosen = {parameters(item)[GRID].key for item in session.items if GRID in parameters(item)}
+        gates = (item for item in self._declared if GRID in parameters(item))
+        names = (item.nodeid for item in gates if narrowed or parameters(item)[GRID].key in chosen)
+        self.expected = list(dict.fromkeys(names))
+
+    def _check_marks(self, items: list[pytest.Item]) -> None:
+        """A marker that reaches no fixture looks like a gate and tests nothing."""
+        selected = set(items)
+        used = {id(mark) for item in self._declared for mark in item.iter_markers("robustcheck")}
+        for item in self._marked:
+            for node, mark in item.iter_markers_with_node("robustcheck"):
+                # Naming one test leaves the classes beside it uncollected, and they may use the marker.
+                seen_whole = node is item or not any("::" in argument for argument in self._config.args)
+                if id(mark) not in used and item in selected and seen_whole:
+                    raise RobustcheckError(
+                        f"The robustcheck marker on {node.nodeid} tests nothing: "
+                        "no test under it takes the robustness or robustness_summary fixture."
+                    )
+
+    def _apply_filters(self, items: list[pytest.Item]) -> None:
+        for name, wanted in self._filters.items():
+            known = dict.fromkeys(value for item in self._declared for value in _covered(item, name))
+            for value in wanted:
+                if value not in known:
+                    advice = "Select a fixture's models with -k." if name == "models" and not known else ""
+                    raise unknown(f"value for --robust-{name}:", value, known, advice)
+        dropped = [item for item in items if not self._keeps(item)]
+        items[:] = [item for item in items if self._keeps(item)]
+        self._config.hook.pytest_deselected(items=dropped)
+        if not any(GRID in parameters(item) or MODEL in parameters(item) for item in items):
+            raise RobustcheckError("No cells are selected: the --robust filters together match no test.")
+        summaries = sum("robustness_summary" in getattr(item, "fixturenames", ()) for item in dropped)
+        if summaries and (trimming := [f"--robust-{name}" for name in self._filters if name != "models"]):
+            self.notes.append(
+                f"{' and '.join(trimming)} deselected {summaries} robustness_summary "
+                f"test{'s' * (summaries > 1)}: a summary needs the whole grid."
+            )
+
+    def _keeps(self, item: pytest.Item) -> bool:
+        given = parameters(item)
+        for name, wanted in self._filters.items():
+            if name == "models":
+                if (GRID in given or MODEL in given) and set(wanted).isdisjoint(_covered(item, name)):
+                    return False
+            elif GRID in given and (
+                "robustness_summary" in getattr(item, "fixturenames", ())
+                or set(wanted).isdisjoint(_covered(item, name))
+            ):
+                return False
+        return True
+
+    def _check_ready(self, any_gate: bool) -> None:
+        """Find what would spoil the run before any model trains."""
+        if not any_gate:
+            if self._config.getoption("robust_report"):
+                raise RobustcheckError(
+                    "No cells are selected, so --robust-report has nothing to report: "
+                    "no selected test takes the robustness or robustness_summary fixture."
+                )
+            return
+        from robustcheck.reporting.folder import check_report_folder
+
+        self._project.run.device  # noqa: B018 - checks the settings and the device
+        if folder := self._project.report_folder:
+            check_report_folder(folder)
+
+
+def _covered(item: pytest.Item, name: str) -> Iterable[str]:
+    """The values of one filter that a test covers."""
+    given = parameters(item)
+    if name == "models":
+        return [given[MODEL].name] if MODEL in given else []
+    points = [given[POINT]] if POINT in given else given[GRID].grid.points if GRID in given else []
+    return [point.corruption if name == "corruptions" else str(point.severity) for point in points]

@@ -1,0 +1,163 @@
+"""From cells and summaries to the plain records that results.json holds."""
+
+import platform
+import subprocess
+from collections.abc import Iterable
+from dataclasses import asdict
+from datetime import UTC, datetime
+from importlib.metadata import version
+from typing import Any
+
+from robustcheck import __version__
+from robustcheck.digests import digest
+from robustcheck.evaluation.cell import Cell
+from robustcheck.evaluation.run import Run
+from robustcheck.evaluation.subject import Subject
+from robustcheck.evaluation.summary import Summary
+from robustcheck.gates.metrics import Metrics
+from robustcheck.models.devices import describe_device
+from robustcheck.reporting.results import Record
+
+
+class Journal:
+    """Writes down what has been measured, each thing once. It never makes a model run."""
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._written: set[str] = set()
+
+    def entry(self, judged: Iterable[Cell | Summary]) -> Record:
+        """The records that are new, and for each of `judged` its id and its checks."""
+        entry: Record = {"subjects": [], "grids": [], "cells": [], "judged": []}
+        for item in judged:
+            subject = item.subject
+            if not subject.has_measured(None):
+                continue
+            if self._is_new("run"):
+                entry["run"] = _provenance(self._run)
+            if self._is_new(subject.id):
+                entry["subjects"].append(_subject(subject))
+            summary = item if isinstance(item, Summary) else Summary(subject, item.grid)
+            grid_id = digest(subject.id, item.grid.key)
+            if self._is_new(grid_id):
+                entry["grids"].append({"id": grid_id, **_grid(summary)})
+            for cell in summary.cells if item is summary else [item]:
+                assert isinstance(cell, Cell)
+                if subject.has_measured(cell.treatment) and self._is_new(_cell_id(cell)):
+                    entry["cells"].append(_cell(cell))
+            checks = [{**asdict(check), "passed": check.passed} for check in item.checks]
+            entry["judged"].append(
+                {"id": _cell_id(item) if isinstance(item, Cell) else grid_id, "checks": checks}
+            )
+        return entry
+
+    def _is_new(self, key: str) -> bool:
+        new = key not in self._written
+        self._written.add(key)
+        return new
+
+
+def properties(item: Cell | Summary) -> Record:
+    """A test's JUnit properties: what it is about, and the figures that exist."""
+    names = ["model", "data"]
+    cells = [item] if isinstance(item, Cell) else item.cells
+    if isinstance(item, Cell):
+        names += ["corruption", "severity"]
+    subject = item.subject
+    if subject.has_measured(None) and all(subject.has_measured(cell.treatment) for cell in cells):
+        names += ["clean_accuracy", *(["images", "accuracy", "loss"] if item in cells else ["mean_accuracy"])]
+        if subject.refusal is None:
+            names += ["index", "degradation"] if item in cells else ["mean_index"]
+    return {name: getattr(item, name) for name in names}
+
+
+def _provenance(run: Run) -> Record:
+    libraries = {name: version(name) for name in ("torch", "torchvision", "timm", "numpy", "pillow")}
+    return {
+        "date": datetime.now(UTC).isoformat(timespec="seconds"),
+        "seed": run.settings.seed,
+        "limit": run.settings.limit,
+        "device": describe_device(run.device),
+        "precision": "fp32",
+        "platform": f"{platform.system()} {platform.machine()}",
+        "commit": _commit(run),
+        "versions": {"robustcheck": __version__, "python": platform.python_version(), **libraries},
+    }
+
+
+def _commit(run: Run) -> str | None:
+    command = ["git", "describe", "--always", "--dirty", "--exclude=*", "--abbrev=12"]
+    try:
+        found = subprocess.run(command, cwd=run.settings.root, capture_output=True, text=True, timeout=10)
+    except (OSError, subprocess.TimeoutExpired):
+        return None
+    return found.stdout.strip() or None
+
+
+def _subject(subject: Subject) -> Record:
+    return {
+        "id": subject.id,
+        "model": subject.model.name,
+        "data": subject.data.name,
+        "images": len(subject.data),
+        "images_available": len(subject.data.whole),
+        "working_size": subject.working_size,
+        "preprocessing": asdict(subject.model.preprocessing),
+        "absent_classes_masked": subject.masked,
+        "index_refused": subject.refusal,
+        "weights_digest": subject.weights,
+        "data_digest": subject.data_digest,
+        "training": subject.model.training,
+        "clean": _figures(subject.clean),
+        "classes": subject.clean.class_names,
+        "image_ids": list(subject.data.ids),
+        "labels": subject.clean.targets.tolist(),
+    }
+
+
+def _grid(summary: Summary) -> Record:
+    return {
+        "subject": summary.subject.id,
+        "model": summary.model,
+        "data": summary.data,
+        "suite": summary.cells[0].suite,
+        "declared": [
+            {"id": _cell_id(cell), "corruption": cell.corruption, "severity": cell.severity}
+            for cell in summary.cells
+        ],
+    }
+
+
+def _cell_id(cell: Cell) -> str:
+    return digest(cell.subject.id, cell.suite, cell.severity, cell.treatment.key)
+
+
+def _cell(cell: Cell) -> Record:
+    has_index = cell.subject.refusal is None
+    return {
+        "model": cell.model,
+        "data": cell.data,
+        "suite": cell.suite,
+        "corruption": cell.corruption,
+        "severity": cell.severity,
+        "parameters": cell.parameters,
+        "clean_accuracy": cell.clean_accuracy,
+        "index": cell.index if has_index else None,
+        "degradation": cell.degradation if has_index else None,
+        "id": _cell_id(cell),
+        "subject": cell.subject.id,
+        "group": cell.group,
+        "corruption_version": cell.treatment.corruption.version,
+        **_figures(cell.corrupted),
+    }
+
+
+def _figures(metrics: Metrics) -> dict[str, Any]:
+    return {
+        **{
+            name: getattr(metrics, name)
+            for name in ("images", "accuracy", "loss", "precision", "recall", "f1")
+        },
+        "correct": (metrics.correct.astype("u1") + ord("0")).tobytes().decode(),
+        "confusions": metrics.confusions.tolist(),
+    }

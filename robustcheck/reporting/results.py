@@ -1,0 +1,85 @@
+"""The results document: a run's records, put together and given their verdicts."""
+
+from collections.abc import Iterable, Sequence
+from statistics import mean
+from typing import Any
+
+FORMAT = 1
+
+Record = dict[str, Any]
+
+
+class Results:
+    """Takes journal entries in any order and from any process."""
+
+    def __init__(self) -> None:
+        self.tests: dict[str, Record] = {}
+        self._run: Record | None = None
+        self._records: dict[str, dict[str, Record]] = {"subjects": {}, "grids": {}, "cells": {}}
+
+    def add(self, entry: Record) -> None:
+        self._run = self._run or entry.get("run")
+        for kind, records in self._records.items():
+            records.update({record["id"]: record for record in entry.get(kind, [])})
+
+    def add_test(self, name: str, outcome: str, message: str | None, judged: Sequence[Record]) -> None:
+        test = self.tests.setdefault(
+            name, {"name": name, "outcome": outcome, "message": message, "judged": []}
+        )
+        test["judged"] = list(judged) or test["judged"]
+        if test["outcome"] != "failed":
+            test.update(outcome=outcome, message=message)
+
+    def document(self, partial: Sequence[str] = (), errors: Sequence[str] = ()) -> Record:
+        """`partial` gives the reasons why tests were left out, `errors` what went wrong outside them."""
+        verdicts: dict[str, list[tuple[str, list[Record]]]] = {}
+        for test in self.tests.values():
+            for item in test["judged"]:
+                verdicts.setdefault(item["id"], []).append((test["outcome"], item["checks"]))
+        cells = {key: _judged(cell, verdicts.get(key, [])) for key, cell in self._records["cells"].items()}
+        grids = [
+            _judged({**grid, **_scores(grid, cells)}, verdicts.get(key, []))
+            for key, grid in self._records["grids"].items()
+        ]
+        reasons = list(partial)
+        if missing := {cell["id"] for grid in grids for cell in grid["declared"]} - cells.keys():
+            reasons.append(f"{len(missing)} of {len(missing) + len(cells)} declared cells have no figures")
+        verdict = _verdict(test["outcome"] for test in self.tests.values())
+        return {
+            "format": FORMAT,
+            "generator": "robustcheck",
+            "verdict": "failed" if errors or verdict == "failed" else "partial" if reasons else verdict,
+            "partial": bool(reasons),
+            "partial_reasons": reasons,
+            "errors": list(errors),
+            "run": self._run,
+            "tests": [
+                {**test, "judged": [item["id"] for item in test["judged"]]} for test in self.tests.values()
+            ],
+            "grids": grids,
+            "cells": list(cells.values()),
+            "subjects": list(self._records["subjects"].values()),
+        }
+
+
+def _verdict(outcomes: Iterable[str]) -> str:
+    seen = set(outcomes)
+    return next((outcome for outcome in ("failed", "xfailed", "passed") if outcome in seen), "measured")
+
+
+def _judged(record: Record, verdicts: list[tuple[str, list[Record]]]) -> Record:
+    checks = [check for _, checks in verdicts for check in checks]
+    return {"verdict": _verdict(outcome for outcome, _ in verdicts), **record, "checks": checks}
+
+
+def _scores(grid: Record, cells: dict[str, Record]) -> Record:
+    """Whole-grid scores, which exist only when every declared cell has figures."""
+    members = [cells[cell["id"]] for cell in grid["declared"] if cell["id"] in cells]
+    complete = len(members) == len(grid["declared"])
+    has_index = complete and members[0]["index"] is not None
+    return {
+        "complete": complete,
+        "mean_accuracy": mean(cell["accuracy"] for cell in members) if complete else None,
+        "mean_index": mean(cell["index"] for cell in members) if has_index else None,
+        "worst": min(members, key=lambda cell: cell["accuracy"])["id"] if complete else None,
+    }

@@ -1,0 +1,73 @@
+"""What the terminal and the markdown report both say about a results document."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from robustcheck.reporting.results import Record
+
+
+@dataclass(frozen=True)
+class GridView:
+    grid: Record
+    subject: Record
+    cells: dict[tuple[str, int], Record]  # those with figures, by corruption and severity
+
+    @property
+    def corruptions(self) -> list[str]:
+        return list(dict.fromkeys(corruption for corruption, _ in self.cells))
+
+    @property
+    def severities(self) -> list[int]:
+        return sorted({severity for _, severity in self.cells})
+
+    @property
+    def title(self) -> str:
+        return f"{self.grid['model']} on {self.grid['data']}, suite {self.grid['suite']}"
+
+    @property
+    def sentences(self) -> list[str]:
+        grid, subject = self.grid, self.subject
+        images = f"{subject['images']:,}"
+        if subject["images"] < subject["images_available"]:
+            images += f" of {subject['images_available']:,}"
+        height, width = subject["working_size"]
+        lines = [f"Clean accuracy {subject['clean']['accuracy']:.1%} on {images} images at {height}x{width}."]
+        if subject["absent_classes_masked"]:
+            lines.append("Masked: the model could only answer with classes that the data has.")
+        if subject["index_refused"]:
+            lines.append(f"No index: {' '.join(subject['index_refused'].splitlines())}")
+        if not grid["complete"]:
+            lines.append(f"Partial: {len(self.cells)} of {len(grid['declared'])} cells, so no mean is given.")
+        elif grid["mean_index"] is not None:
+            worst = next(cell for cell in self.cells.values() if cell["id"] == grid["worst"])
+            lines.append(
+                f"Mean accuracy {grid['mean_accuracy']:.1%}, mean index {grid['mean_index']:.3f}, "
+                f"worst {worst['index']:.3f} ({worst['corruption']}-{worst['severity']})."
+            )
+        return lines
+
+
+def grid_views(document: Record) -> list[GridView]:
+    subjects = {subject["id"]: subject for subject in document["subjects"]}
+    cells = {cell["id"]: cell for cell in document["cells"]}
+    return [
+        GridView(
+            grid,
+            subjects[grid["subject"]],
+            {(c["corruption"], c["severity"]): cells[c["id"]] for c in grid["declared"] if c["id"] in cells},
+        )
+        for grid in document["grids"]
+    ]
+
+
+def verdict_sentences(document: Record) -> list[str]:
+    counts = Counter(test["outcome"] for test in document["tests"])
+    tally = ", ".join(f"{count} {outcome}" for outcome, count in sorted(counts.items()))
+    lines = [f"Gate tests: {tally}." if tally else "No gate test judged these figures."]
+    if document["partial"]:
+        lines.append(f"Partial run: {'; '.join(document['partial_reasons'])}.")
+    return [*lines, *document["errors"]]
+
+
+def number(value: float | None, style: str) -> str:
+    return "n/a" if value is None else format(value, style)

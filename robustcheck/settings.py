@@ -1,0 +1,61 @@
+"""What holds for a whole run, whether pytest or the API starts it."""
+
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from robustcheck.errors import RobustcheckError, whole_number
+from robustcheck.files import write_atomically
+
+StrPath = str | PathLike[str]
+
+
+@dataclass
+class Settings:
+    root: Path
+    seed: int = 0
+    limit: int | None = None
+    device: str = "auto"
+    data_paths: Mapping[str, StrPath] = field(default_factory=dict)
+    cache_dir: StrPath | None = None
+    cache: bool = True
+    # Entered around anything that draws progress: pytest must let that output through.
+    console: Callable[[], AbstractContextManager[object]] = nullcontext
+
+    def __post_init__(self) -> None:
+        self.seed = whole_number("seed", self.seed, least=0)
+        if self.limit is not None:
+            self.limit = whole_number("limit", self.limit, least=1)
+
+    def path(self, path: StrPath) -> Path:
+        return self.root / Path(path).expanduser()
+
+    def cache_folder(self, name: str) -> Path:
+        """A folder for one kind of cached file. With the cache off it is empty and ends with the run."""
+        base = self.path(self.cache_dir or ".robustcheck_cache") if self.cache else Path(self._scratch.name)
+        folder = base / name
+        try:
+            if not folder.is_dir():
+                write_atomically(folder / ".gitignore", b"*\n")
+        except OSError as error:
+            raise cache_error(folder, error) from error
+        return folder
+
+    @cached_property
+    def _scratch(self) -> TemporaryDirectory[str]:
+        return TemporaryDirectory(prefix="robustcheck-")
+
+    def close(self) -> None:
+        if "_scratch" in vars(self):
+            self._scratch.cleanup()
+
+
+def cache_error(folder: Path, error: OSError) -> RobustcheckError:
+    return RobustcheckError(
+        f"Cannot write to the cache in {folder}: {error.strerror}. "
+        "Name another folder with --robust-cache-dir, or pass --robust-no-cache."
+    )

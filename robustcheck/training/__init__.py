@@ -1,0 +1,1 @@
+"""Training the models that recipes describe, and keeping their weights."""

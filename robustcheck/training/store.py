@@ -1,0 +1,66 @@
+"""A trained model as one safetensors file, with its preprocessing, classes and recipe in the header."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+from torch import Tensor
+
+from robustcheck.digests import digest
+from robustcheck.errors import RobustcheckError
+from robustcheck.files import write_atomically
+from robustcheck.models.loaded import LoadedModel
+from robustcheck.models.loading import create_timm, make_ready
+from robustcheck.models.preprocessing import Preprocessing
+
+FORMAT = 1
+
+
+def save_trained(model: LoadedModel, path: Path) -> None:
+    state = {key: tensor.contiguous() for key, tensor in model.module.state_dict().items()}
+    details = json.dumps(
+        {"classes": model.classes, "preprocessing": asdict(model.preprocessing), "training": model.training}
+    )
+    header = {"robustcheck_format": str(FORMAT), "details": details, "digest": _digest(state, details)}
+    write_atomically(path, save(state, header))
+
+
+def load_trained(name: str, path: Path) -> LoadedModel | None:
+    """Gives None for a file that is missing or damaged."""
+    try:
+        with safe_open(path, "pt") as file:
+            header = file.metadata() or {}
+            state = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118 - not a dict
+        version = int(header["robustcheck_format"])
+    except (OSError, SafetensorError, KeyError, ValueError):
+        return None
+    if version > FORMAT:
+        raise RobustcheckError(f"{path} has format {version}, newer than {FORMAT}. Upgrade robustcheck.")
+    if header.get("digest") != _digest(state, header.get("details")):
+        return None
+    details = json.loads(header["details"])
+    steps: dict[str, Any] = {
+        key: tuple(v) if isinstance(v, list) else v for key, v in details["preprocessing"].items()
+    }
+    with torch.random.fork_rng(devices=[]):
+        module = create_timm(
+            details["training"]["recipe"]["architecture"], num_classes=len(details["classes"])
+        )
+    module.load_state_dict(state, strict=True)
+    classes = [(title,) for title in details["classes"]]
+    return LoadedModel(
+        name,
+        make_ready(module),
+        Preprocessing(**steps),
+        classes,
+        thread_safe=True,
+        training=details["training"],
+    )
+
+
+def _digest(state: dict[str, Tensor], details: str | None) -> str:
+    return digest(details, *(state[key].numpy() for key in sorted(state)))

@@ -1,0 +1,65 @@
+import json
+import textwrap
+
+import pytest
+
+# pytester forgets the modules that an inner run imported, and compiled ones cannot be imported twice.
+import sklearn.datasets  # noqa: F401
+import timm  # noqa: F401
+from hypothesis import settings
+
+import robustcheck.api  # noqa: F401
+from tests.toys import write_folders
+
+settings.register_profile("quick", max_examples=30, derandomize=True, deadline=None, database=None)
+settings.load_profile("quick")
+
+
+class Gate:
+    """A user's project: images in val/, and one gate file whose marker can be changed."""
+
+    def __init__(self, pytester):
+        self.pytester = pytester
+        self.path = pytester.path
+        write_folders(self.path / "val")
+
+    def write(
+        self, body="def test_cell(robustness): robustness.check(min_index=0.1)", file="test_gate", **marker
+    ):
+        marker = {
+            "models": "[tint(MODULE)]",
+            "data": "'val'",
+            "suite": "{'gaussian_noise': [0.01, 0.5], 'dimming': [0.1, 0.2]}",
+            **marker,
+        }
+        arguments = ", ".join(f"{key}={value}" for key, value in marker.items() if value)
+        header = "import pytest, robustcheck, torch\nfrom tests.toys import *\nMODULE = Tint()\n"
+        mark = f"pytestmark = pytest.mark.robustcheck({arguments})\n"
+        (self.path / f"{file}.py").write_text(header + mark + textwrap.dedent(body), "utf-8")
+        return self
+
+    def run(self, *arguments):
+        return self.pytester.runpytest("--strict-markers", "--robust-report=out", *arguments)
+
+    @property
+    def results(self):
+        return json.loads((self.path / "out/results.json").read_text("utf-8"))
+
+    @property
+    def report(self):
+        return (self.path / "out/report.md").read_text("utf-8")
+
+
+@pytest.fixture
+def gate(pytester, monkeypatch, pytestconfig):
+    for name in ("CI", "GITHUB_STEP_SUMMARY"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("PYTHONPATH", str(pytestconfig.rootpath))
+    monkeypatch.setenv("COLUMNS", "200")
+    return Gate(pytester)
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
