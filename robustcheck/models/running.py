@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Generator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -11,6 +12,7 @@ from robustcheck.data.store import Pixels
 from robustcheck.errors import RobustcheckError
 from robustcheck.models.devices import borrowed, seeded, true_fp32
 from robustcheck.models.loaded import LoadedModel
+from robustcheck.models.winograd import WinogradConvolutions, winograd_kernels
 
 Change = Callable[[Tensor], Tensor]
 
@@ -29,6 +31,8 @@ class Runner:
         self._seed = seed
         self._layout = torch.channels_last
         self._largest_batch = _LARGEST_BATCH
+        # It gains nothing when several threads share one batch, as they do for a user's own module.
+        self._kernels = winograd_kernels(model.module, device) if model.thread_safe else {}
 
     def scores(self, images: Pixels, change: Change | None = None) -> Generator[Tensor]:
         """Yield the scores of `change(images)` in order, a batch at a time. Close it when done."""
@@ -63,20 +67,25 @@ class Runner:
     def _batch_size(self, images: Pixels, threads: int) -> int:
         height, width = self._model.preprocessing.input_size or images.shape[2:]
         budget = _CPU_PIXELS * threads if self._device.type == "cpu" else _GPU_PIXELS
+        if self._kernels:  # Each batch reads those large kernels anew.
+            budget *= 2
         most = max(1, min(budget // (height * width), self._largest_batch))
         batches = -(-len(images) // most)
         return int(-(-len(images) // batches))
 
     def _attempt(self, images: Pixels, change: Change | None, size: int, lanes: int) -> Generator[Tensor]:
+        module, device = self._model.module, self._device
+        kernels = dict(self._kernels)  # Four times the weights' size, so they go when the pass ends.
+
         def run(start: int) -> Tensor:
             with torch.no_grad():
                 batch = torch.tensor(images[start : start + size], device=self._device)
                 inputs = self._model.preprocessing(change(batch) if change else batch)
-                output = self._model.module(inputs.contiguous(memory_format=self._layout))
+                with WinogradConvolutions(kernels) if kernels else nullcontext():
+                    output = module(inputs.contiguous(memory_format=self._layout))
                 return self._scores_in(output, len(batch))
 
         starts = range(0, len(images), size)
-        module, device = self._model.module, self._device
         with true_fp32(device), seeded(device, self._seed), borrowed(module, device, self._layout):
             if lanes == 1:
                 yield from map(run, starts)
