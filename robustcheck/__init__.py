@@ -9,17 +9,19 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from robustcheck.api import evaluate
     from robustcheck.corruptions.api import corrupt
+    from robustcheck.corruptions.custom import register_corruption
     from robustcheck.errors import RobustcheckError
     from robustcheck.models.spec import Model
 
 __version__ = "0.1.0"
-__all__ = ["Model", "RobustcheckError", "corrupt", "evaluate"]
+__all__ = ["Model", "RobustcheckError", "corrupt", "evaluate", "register_corruption"]
 
 _HOMES = {
     "Model": "models.spec",
     "RobustcheckError": "errors",
     "corrupt": "corruptions.api",
     "evaluate": "api",
+    "register_corruption": "corruptions.custom",
 }
 
 

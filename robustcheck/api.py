@@ -22,7 +22,7 @@ class Evaluation:
         self.summaries = {summary.model: summary for summary in summaries}
         self.cells = [cell for summary in summaries for cell in summary.cells]
         self._results = Results()
-        self._results.add(journal.entry(summaries))
+        self._results.add(journal.entry((summary, summary) for summary in summaries))
 
     def to_dict(self) -> Record:
         """What results.json holds."""
@@ -44,6 +44,9 @@ def evaluate(
     severities: Iterable[int] | None = None,
     *,
     mask_absent_classes: bool = False,
+    archive: StrPath | None = None,
+    reference: object = None,
+    frost_photographs: StrPath | None = None,
     seed: int = 0,
     limit: int | None = None,
     device: str = "auto",
@@ -56,7 +59,17 @@ def evaluate(
 
     Relative paths start at the working directory. [tool.robustcheck] is not read.
     """
-    specs, grid = declare_models(models), declare_grid(suite, corruptions, severities)
+    specs = declare_models(models)
+    given = {
+        "suite": suite,
+        "corruptions": corruptions,
+        "severities": severities,
+        "mask_absent_classes": mask_absent_classes,
+        "archive": archive,
+        "reference": reference,
+        "frost_photographs": frost_photographs,
+    }
+    grid = declare_grid(given, Path.cwd(), specs)
     if report is not None:
         check_report_folder(Path(report))
     with closing(Settings(Path.cwd(), seed, limit, device, data_paths or {}, cache_dir, cache)) as settings:
@@ -64,7 +77,7 @@ def evaluate(
         images = run.data(data)
         summaries = []
         for spec in specs:
-            summaries.append(Summary(run.subject(spec, images, mask_absent_classes), grid))
+            summaries.append(run.summary(spec, images, grid))
             summaries[-1].complete()
         evaluation = Evaluation(summaries, Journal(run))
     if report is not None:

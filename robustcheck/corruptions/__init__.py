@@ -1,9 +1,9 @@
-"""Corruptions: batched functions on uint8 N×3×H×W tensors, one module per group.
+"""Corruptions: batched functions on uint8 N×3×H×W tensors, in modules by family.
 
-To add one, write a decorated function in its group's module and a row in `suites`.
+To add one, write a decorated function in its family's module and a row in `suites`.
 """
 
-# Importing a group registers its corruptions.
-from robustcheck.corruptions import blur, digital, noise, weather
+# Importing a family registers its corruptions.
+from robustcheck.corruptions import blur, colour, digital, frost, noise, spatter, warps, weather
 
-__all__ = ["blur", "digital", "noise", "weather"]
+__all__ = ["blur", "colour", "digital", "frost", "noise", "spatter", "warps", "weather"]

@@ -10,7 +10,8 @@ from PIL import Image
 from torch import Tensor
 
 from robustcheck.corruptions.registry import find_corruption
-from robustcheck.corruptions.suites import TABLES, find_suite
+from robustcheck.corruptions.suites import default_suite, find_suite
+from robustcheck.corruptions.tables import TABLES
 from robustcheck.corruptions.treatment import Treatment
 from robustcheck.data.decoding import to_rgb
 from robustcheck.errors import RobustcheckError, listing, whole_number
@@ -28,11 +29,12 @@ def corrupt(
 ) -> Images:
     """Corrupt a uint8 N×3×H×W tensor, one PIL image, or one uint8 H×W×C array.
 
-    Give either a `severity` of a `suite`, or the corruption's own parameters. The result is of the
-    input's kind, on its device. An image's result depends on its pixels and the arguments alone.
+    Give either a `severity` of a `suite`, which by default follows the image's size, or the corruption's
+    own parameters. The result is of the input's kind, on its device. An image's result depends on its
+    pixels and the arguments alone.
     """
     batch = _as_batch(images)
-    treatment = _choose(name, severity, suite, parameters)
+    treatment = _choose(name, severity, suite, parameters, batch)
     result = treatment.apply(batch, whole_number("seed", seed, least=0))
     if isinstance(images, Tensor):
         return result
@@ -42,20 +44,24 @@ def corrupt(
     return np.array(picture if images.shape[2:] == (3,) else picture.convert("L")).reshape(images.shape)
 
 
-def _choose(name: str, severity: int | None, suite: object, parameters: dict[str, Any]) -> Treatment:
+def _choose(
+    name: str, severity: int | None, suite: object, parameters: dict[str, Any], batch: Tensor
+) -> Treatment:
     find_corruption(name)
     if severity is None and suite is None:
         return Treatment.of(name, parameters)
+    if suite is None:
+        # The size decides, unless only one suite has this corruption.
+        holders = [suite for suite, table in TABLES.items() if name in table]
+        suite = holders[0] if len(holders) == 1 else default_suite(batch.shape[2], batch.shape[3])
+    table = find_suite(suite).with_guests([name])
+    if name == "frost" and (photographs := parameters.pop("photographs", None)) is not None:
+        table = table.with_frost(photographs)
     if parameters:
         raise RobustcheckError(
             f"Give {name} either a suite's severity or parameters, not both: got {listing(parameters)} too."
         )
-    if suite is None:
-        holders = [suite for suite, table in TABLES.items() if name in table]
-        if len(holders) != 1:
-            raise RobustcheckError(f"Say which suite= the severity of {name} is from: {listing(holders)}.")
-        suite = holders[0]
-    return find_suite(suite).treatment(name, severity)
+    return table.treatment(name, severity)
 
 
 def _as_batch(images: object) -> Tensor:

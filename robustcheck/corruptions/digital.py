@@ -1,46 +1,52 @@
-"""Digital: what processing and storing do to an image."""
+"""What storing an image in less space does to it."""
 
 import io
-import math
 from functools import lru_cache
 from typing import Annotated
 
+import numpy as np
 import torch
 from PIL import Image
 from pydantic import Field
 from torch import Tensor
-from torch.nn.functional import grid_sample
 
-from robustcheck.corruptions.pixels import rounded, through_pillow
-from robustcheck.corruptions.randomness import Randomness
+from robustcheck.corruptions.filters import Taps, mix_rows
 from robustcheck.corruptions.registry import corruption
 
 
 @corruption("digital")
 def jpeg_compression(images: Tensor, quality: Annotated[int, Field(ge=1, le=100)]) -> Tensor:
-    def compress(image: Image.Image) -> Image.Image:
+    """Pillow's codec, so it runs on the CPU wherever the images are."""
+    planes = images.cpu().contiguous().numpy()
+    size = (planes.shape[3], planes.shape[2])
+    result = np.empty_like(planes)
+    # Pillow interleaves and splits channels faster than a tensor copy does.
+    picture = Image.new("RGB", size)
+    for source, target in zip(planes, result, strict=True):
+        bands = [Image.frombuffer("L", size, plane, "raw", "L", 0, 1) for plane in source]
         file = io.BytesIO()
-        image.save(file, "JPEG", quality=quality)
-        return Image.open(file, formats=["JPEG"])
-
-    return through_pillow(images, compress)
+        Image.merge("RGB", bands).save(file, "JPEG", quality=quality)
+        picture.frombytes(file.getvalue(), "jpeg", "RGB", "")
+        for band, plane in zip("RGB", target.reshape(3, -1), strict=True):
+            plane.data[:] = picture.tobytes("raw", band)
+    return torch.from_numpy(result).to(images.device)
 
 
 @corruption("digital")
-def rotation(images: Tensor, random: Randomness, degrees: Annotated[float, Field(ge=0, le=180)]) -> Tensor:
-    grids = _rotation_grids(images.shape[2], images.shape[3], degrees).to(images.device)
-    grid = grids.index_select(0, random.levels(1)[:, 0] & 1)
-    return rounded(grid_sample(images.float(), grid, padding_mode="zeros", align_corners=False))
+def pixelate(images: Tensor, scale: Annotated[float, Field(gt=0, le=1)]) -> Tensor:
+    """Pillow's box resize down and up again, which rounds after each axis, on a whole batch."""
+    (down, down_again), (across, across_again) = (_box_taps(length, scale) for length in images.shape[2:])
+    narrow = mix_rows(images.float().mT, across).add_(0.501).floor_()
+    small = mix_rows(narrow.mT, down).add_(0.501).floor_()
+    return mix_rows(mix_rows(small.mT, across_again).mT, down_again).to(torch.int16).to(torch.uint8)
 
 
-@lru_cache(maxsize=4)
-def _rotation_grids(height: int, width: int, degrees: float) -> Tensor:
-    """Where each pixel reads, for both directions. Turning in pixels keeps oblong images unskewed."""
-    y = torch.arange(height, dtype=torch.float64)[:, None] - (height - 1) / 2
-    x = torch.arange(width, dtype=torch.float64) - (width - 1) / 2
-    cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
-    grids = [
-        torch.stack([(x * cos - y * turn) * 2 / width, (x * turn + y * cos) * 2 / height], dim=-1)
-        for turn in (sin, -sin)
-    ]
-    return torch.stack(grids).float()
+@lru_cache(maxsize=32)
+def _box_taps(length: int, scale: float) -> tuple[Taps, Taps]:
+    def resizing(old: int, new: int) -> Taps:
+        # Resizing the identity matrix gives Pillow's own weights.
+        identity = Image.fromarray(np.eye(old, dtype=np.float32))
+        return Taps.from_matrix(np.asarray(identity.resize((old, new), Image.Resampling.BOX)))
+
+    short = max(1, int(length * scale))
+    return resizing(length, short), resizing(short, length)

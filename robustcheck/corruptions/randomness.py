@@ -25,13 +25,13 @@ class Randomness:
 
     def __init__(self, images: Tensor, label: str) -> None:
         self._images = images
-        self._label = label
+        self.label = label
         self._drawn = 0
 
     @cached_property
     def keys(self) -> Tensor:
         """One int64 per image, for seeding a generator of another kind."""
-        salt = xxhash.xxh3_64_intdigest(f"{self._label} {tuple(self._images.shape[1:])}".encode())
+        salt = xxhash.xxh3_64_intdigest(f"{self.label} {tuple(self._images.shape[1:])}".encode())
         rows = self._images.flatten(1).contiguous().cpu().numpy()
         keys = np.array([xxhash.xxh3_64_intdigest(row, salt) for row in rows], dtype=np.uint64)
         return torch.from_numpy(keys.view(np.int64)).to(self._images.device)

@@ -1,6 +1,7 @@
 """What a corruption is, and the table of those that exist."""
 
 import inspect
+import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, TypeVar
@@ -14,6 +15,8 @@ from robustcheck.errors import RobustcheckError, invalid, listing, unknown
 # Rules for parameters, which a corruption states in its signature.
 Share = Annotated[float, Field(ge=0, le=1)]
 Amount = Annotated[float, Field(ge=0, le=1000)]
+Positive = Annotated[float, Field(gt=0, le=1000)]
+Steps = Annotated[int, Field(ge=1, le=100)]
 
 Function = TypeVar("Function", bound=Callable[..., Tensor])
 
@@ -26,6 +29,8 @@ class Corruption:
     function: Callable[..., Tensor]
     rules: type[BaseModel]
     is_random: bool
+    # A user's corruption brings its own. A built-in one's are in the suites.
+    severities: tuple[object, ...] = ()
 
     def parameters(self, value: object) -> dict[str, Any]:
         """Check one strength: a mapping, a tuple in the signature's order, or a lone value."""
@@ -40,9 +45,16 @@ class Corruption:
                 raise unknown(f"{self.name} parameter", name, names)
         plain = {name: item.item() if isinstance(item, np.generic) else item for name, item in value.items()}
         try:
-            return self.rules.model_validate(plain).model_dump()
+            # Defaults stay out, so that a parameter added later changes no key and no pixel.
+            checked = self.rules.model_validate(plain).model_dump(exclude_defaults=True)
+            json.dumps(checked, allow_nan=False)
         except ValidationError as error:
             raise invalid(self.name, error) from None
+        except (TypeError, ValueError):
+            raise RobustcheckError(
+                f"The parameters of {self.name} must be finite numbers, text or lists of them, got {plain!r}."
+            ) from None
+        return checked
 
 
 CORRUPTIONS: dict[str, Corruption] = {}
@@ -52,16 +64,27 @@ def corruption(group: str, version: int = 1) -> Callable[[Function], Function]:
     """Register `function(images, [random,] **parameters)`. Raise `version` whenever its pixels change."""
 
     def register(function: Function) -> Function:
-        arguments = dict(list(inspect.signature(function).parameters.items())[1:])
-        is_random = arguments.pop("random", None) is not None
-        fields: dict[str, Any] = {name: (argument.annotation, ...) for name, argument in arguments.items()}
-        config = ConfigDict(strict=True, allow_inf_nan=False, defer_build=True)
-        name = function.__name__
-        rules = create_model(name, __config__=config, **fields)
-        CORRUPTIONS[name] = Corruption(name, group, version, function, rules, is_random)
+        CORRUPTIONS[function.__name__] = describe(function, function.__name__, group, version)
         return function
 
     return register
+
+
+def describe(function: Callable[..., Any], name: str, group: str, version: int) -> Corruption:
+    """Read a corruption's parameters, their rules and their defaults from its signature."""
+    arguments = dict(list(inspect.signature(function, eval_str=True).parameters.items())[1:])
+    fields: dict[str, Any] = {
+        key: (
+            Any if argument.annotation is argument.empty else argument.annotation,
+            ... if argument.default is argument.empty else argument.default,
+        )
+        for key, argument in arguments.items()
+        if key not in ("random", "seed")
+        and argument.kind not in (argument.VAR_POSITIONAL, argument.VAR_KEYWORD)
+    }
+    config = ConfigDict(strict=True, allow_inf_nan=False, defer_build=True)
+    rules = create_model(name, __config__=config, **fields)
+    return Corruption(name, group, version, function, rules, is_random="random" in arguments)
 
 
 def find_corruption(name: object) -> Corruption:

@@ -7,18 +7,23 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from robustcheck.corruptions.digital import jpeg_compression
 from robustcheck.corruptions.randomness import Randomness
 from robustcheck.corruptions.registry import Corruption, find_corruption
+from robustcheck.errors import RobustcheckError
 
 # Values corrupted at a time. This bounds working memory, and on a CPU keeps it in the cache.
-_CPU_CHUNK = 320_000
-_GPU_CHUNK = 40_000_000
+_CPU_CHUNK = 610_000
+_GPU_CHUNK = 10_000_000
+_LONGEST_SIDE = 8192
 
 
 @dataclass(frozen=True)
 class Treatment:
     corruption: Corruption
     parameters: dict[str, Any]
+    # The JPEG quality that the result is saved at, as ImageNet-C's files were.
+    saved_at: int | None = None
 
     @classmethod
     def of(cls, name: object, strength: object) -> "Treatment":
@@ -32,14 +37,19 @@ class Treatment:
     @property
     def key(self) -> str:
         """Equal for treatments that give equal pixels, whichever suites they come from."""
-        return f"{self._label} v{self.corruption.version}"
+        return f"{self.label} v{self.corruption.version} jpeg {self.saved_at}"
 
     @property
-    def _label(self) -> str:
+    def label(self) -> str:
         return f"{self.corruption.name} {json.dumps(self.parameters, sort_keys=True)}"
 
     def apply(self, images: Tensor, seed: int) -> Tensor:
         """Corrupt uint8 N×3×H×W images into a new tensor on their device."""
+        if min(images.shape[2:]) < 8 or max(images.shape[2:]) > _LONGEST_SIDE:
+            raise RobustcheckError(
+                f"Images to corrupt must be 8 to {_LONGEST_SIDE:,} pixels each way, "
+                f"got {images.shape[2]} high and {images.shape[3]} wide. Resize them first."
+            )
         result = torch.empty_like(images, memory_format=torch.contiguous_format)
         chunk = _CPU_CHUNK if images.device.type == "cpu" else _GPU_CHUNK
         step = max(1, chunk // images.shape[1:].numel())
@@ -48,5 +58,6 @@ class Treatment:
         return result
 
     def _apply(self, images: Tensor, seed: int) -> Tensor:
-        random = {"random": Randomness(images, f"{seed} {self._label}")} if self.corruption.is_random else {}
-        return self.corruption.function(images, **random, **self.parameters)
+        random = {"random": Randomness(images, f"{seed} {self.label}")} if self.corruption.is_random else {}
+        result = self.corruption.function(images, **random, **self.parameters)
+        return jpeg_compression(result, self.saved_at) if self.saved_at else result

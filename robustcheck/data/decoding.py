@@ -9,6 +9,7 @@ from PIL import Image, ImageOps
 Size = tuple[int, int]  # height, width
 
 MAX_PIXELS = 80_000_000
+UNREADABLE = (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError)
 # Naming the formats keeps Pillow from handing a mislabelled file to a program such as Ghostscript.
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "JPEG2000", "AVIF")
 

@@ -23,7 +23,7 @@ def read_folder(folder: Path, name: str) -> ImageSet:
         raise RobustcheckError(
             f"{folder} holds splits ({listing(classes)}), not classes. Name the held-out one as the data."
         )
-    found = [(path, label) for label, title in enumerate(classes) for path in _images(folder / title, set())]
+    found = [(path, label) for label, title in enumerate(classes) for path in image_files(folder / title)]
     if not found:
         raise RobustcheckError(f"{folder} has no images in class folders, such as {folder / 'cat/1.jpg'}.")
     paths, labels = zip(*found, strict=True)
@@ -41,12 +41,12 @@ def _entries(folder: Path) -> list[Path]:
     ]
 
 
-def _images(folder: Path, above: set[Path]) -> Iterator[Path]:
+def image_files(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
     real = folder.resolve()
     if real in above:  # a link back up the tree
         return
     for entry in _entries(folder):
         if entry.is_dir():
-            yield from _images(entry, above | {real})
+            yield from image_files(entry, above | {real})
         elif entry.suffix.lower() in _SUFFIXES:
             yield entry

@@ -23,6 +23,10 @@ class Labels:
     present: NDArray[np.int64]  # the outputs that have images, --robust-limit aside
 
 
+def is_synset(name: str) -> bool:
+    return bool(re.fullmatch(r"[nN]\d{8}", name))
+
+
 def imagenet_classes(subset: str = "imagenet-1k") -> Classes:
     from timm.data import ImageNetInfo
 
@@ -52,7 +56,7 @@ def map_labels(data: ImageSet, model: str, classes: Classes | None, width: int) 
 
 
 def _outputs(titles: list[str], data: ImageSet, model: str, classes: Classes | None, width: int) -> list[int]:
-    if classes is None and width == 1000 and all(re.fullmatch(r"[nN]\d{8}", title) for title in titles):
+    if classes is None and width == 1000 and all(map(is_synset, titles)):
         classes = imagenet_classes()
     if classes is not None:
         return _by_name(titles, model, classes)

@@ -10,14 +10,13 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from robustcheck.data.decoding import Framing, Size
+from robustcheck.data.decoding import UNREADABLE, Framing, Size
 from robustcheck.data.imageset import ImageSet
 from robustcheck.errors import RobustcheckError, listing
 
 Pixels = NDArray[np.uint8]  # N×3×H×W
 
 _BLOCK = 64
-_UNREADABLE = (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError)
 
 
 class ImageStore:
@@ -48,7 +47,7 @@ class ImageStore:
     def _starts_smaller_than(self, size: Size) -> bool:
         try:
             self._first = first = self._first or self.data.image(0)
-        except _UNREADABLE:
+        except UNREADABLE:
             return False  # Decoding reports it, together with any others.
         return first.height <= size[0] and first.width <= size[1] and (first.height, first.width) != size
 
@@ -84,7 +83,7 @@ class ImageStore:
             try:
                 image = self._first if position == 0 and self._first else self.data.image(position)
                 return np.asarray(framing.apply(image) if framing else image).transpose(2, 0, 1).copy()
-            except _UNREADABLE as error:
+            except UNREADABLE as error:
                 return f"\n  {self.data.ids[position]} ({error})"
 
         # Pillow releases the interpreter lock while it works, which pays off for photographs only.

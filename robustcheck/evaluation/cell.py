@@ -11,16 +11,18 @@ from robustcheck.errors import RobustcheckError
 from robustcheck.evaluation.grid import Grid
 from robustcheck.evaluation.subject import Subject
 from robustcheck.gates.bounds import RULES, Bound, Check, Point, enforce, limits
+from robustcheck.gates.mce import Reference, alexnet
 from robustcheck.gates.metrics import Metrics, degradation_rate, robustness_index
 
 
 class Cell:
     """The model runs when the first figure is read."""
 
-    def __init__(self, subject: Subject, grid: Grid, point: Point) -> None:
+    def __init__(self, subject: Subject, grid: Grid, point: Point, rival: Subject | None) -> None:
         self.subject = subject
         self.grid = grid
         self.point = point
+        self._rival = rival
         self.model = subject.model.name
         self.data = subject.data.name
         self.corruption, self.group, self.severity = point
@@ -31,11 +33,11 @@ class Cell:
 
     @property
     def suite(self) -> str:
-        return self.grid.suite.name
+        return self.grid.suite_for(self.subject).name + (" archive" if self.grid.archive else "")
 
     @property
     def treatment(self) -> Treatment:
-        return self.grid.suite.treatment(self.corruption, self.severity)
+        return self.grid.suite_for(self.subject).treatment(self.corruption, self.severity)
 
     @property
     def parameters(self) -> dict[str, Any]:
@@ -48,12 +50,27 @@ class Cell:
     @cached_property
     def corrupted(self) -> Metrics:
         # A fault that clean images show too should not be blamed on a corruption.
-        self.clean  # noqa: B018
+        self.clean, self.reference  # noqa: B018
         return self.subject.measure(self.treatment)
 
     def complete(self) -> None:
         """Run the model on whichever images it has not seen."""
         self.corrupted  # noqa: B018
+
+    @property
+    def is_measured(self) -> bool:
+        """Whether its figures can be read without running a model."""
+        subjects = filter(None, (self.subject, self._rival))
+        return all(each.has_measured(None) and each.has_measured(self.treatment) for each in subjects)
+
+    @cached_property
+    def reference(self) -> Reference | None:
+        """What mCE sets this cell against: the model that the user named, or AlexNet on ImageNet."""
+        if rival := self._rival:
+            clean_accuracy = rival.clean.accuracy
+            return Reference(rival.model.name, rival.measure(self.treatment).accuracy, clean_accuracy)
+        on_imagenet = self.suite.startswith("imagenet-c") and self.subject.is_imagenet
+        return alexnet(self.corruption, self.severity) if on_imagenet else None
 
     @property
     def images(self) -> int:

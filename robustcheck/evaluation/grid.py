@@ -1,44 +1,90 @@
-"""Which corruptions and severities a gate declares."""
+"""Which cells a gate declares, and under what protocol."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
 from typing import Any
 
-from robustcheck.corruptions.suites import TABLES, Suite, find_suite
-from robustcheck.errors import RobustcheckError, listing, whole_number
+from robustcheck.corruptions.suites import Suite, default_suite, find_suite
+from robustcheck.data.archives import Archive, open_archive
+from robustcheck.errors import RobustcheckError, whole_number
+from robustcheck.evaluation.subject import Subject
 from robustcheck.gates.bounds import Point
 from robustcheck.models.spec import Model, as_model
 
 
 @dataclass(frozen=True, eq=False)
 class Grid:
-    suite: Suite
+    # One suite, or the two defaults, which have the same points: the working size picks one later.
+    suites: dict[str, Suite]
     points: tuple[Point, ...]
+    masked: bool
+    archive: Archive | None
+    reference: Model | None
+
+    @property
+    def follows_size(self) -> bool:
+        return len(self.suites) > 1
+
+    def suite_for(self, subject: Subject) -> Suite:
+        return self.suites[
+            default_suite(*subject.working_size) if self.follows_size else next(iter(self.suites))
+        ]
 
     @property
     def key(self) -> tuple[object, ...]:
         """Equal for grids that declare the same cells."""
-        return (
-            self.suite.name,
-            *((p, self.suite.treatment(p.corruption, p.severity).key) for p in self.points),
+        return tuple(
+            (name, point, suite.treatment(point.corruption, point.severity).key)
+            for name, suite in self.suites.items()
+            for point in self.points
         )
 
 
-def declare_grid(suite: object, corruptions: object = None, severities: object = None) -> Grid:
-    if suite is None:
-        raise RobustcheckError(
-            f"No suite is given. Set suite= to a table of values or one of {listing(TABLES)}."
-        )
-    table = find_suite(suite)
-    names = (
-        table.rows if corruptions is None else dict.fromkeys(map(str, _as_list("corruptions", corruptions)))
-    )
-    wanted = None if severities is None else _severities(severities)
+def declare_grid(given: Mapping[str, Any], root: Path, models: Sequence[Model]) -> Grid:
+    """`given` holds the marker's arguments."""
+    masked = given.get("mask_absent_classes") or False
+    if not isinstance(masked, bool):
+        raise RobustcheckError(f"mask_absent_classes must be True or False, got {masked!r}.")
+    archive = open_archive(folder) if (folder := _path(given, "archive", root)) else None
+    suites = _suites(given.get("suite"), archive)
+    names = suites[0].members
+    if given.get("corruptions") is not None:
+        names = list(dict.fromkeys(map(str, _as_list("corruptions", given["corruptions"]))))
+        suites = [suite.with_guests(names) for suite in suites]
+    if (photographs := _path(given, "frost_photographs", root)) and "frost" in names:
+        if archive:
+            raise RobustcheckError("An archive's frost is already made. Leave out frost_photographs.")
+        suites = [suite.with_frost(photographs) for suite in suites]
+    wanted = None if given.get("severities") is None else _severities(given["severities"])
     points = []
     for name in names:
-        for severity in wanted or range(1, len(table.row(name)) + 1):
-            points.append(Point(name, table.treatment(name, severity).corruption.group, severity))
-    return Grid(table, tuple(points))
+        for severity in wanted or range(1, len(suites[0].row(name)) + 1):
+            points.append(Point(name, suites[0].treatment(name, severity).corruption.group, severity))
+            if archive:
+                archive.locate(name, severity)
+    reference = given.get("reference")
+    if reference is not None:
+        reference = next((model for model in models if model.name == reference), None) or as_model(reference)
+    return Grid({suite.name: suite for suite in suites}, tuple(points), masked, archive, reference)
+
+
+def _suites(suite: object, archive: Archive | None) -> list[Suite]:
+    if archive and suite not in (None, archive.suite):
+        raise RobustcheckError(
+            f"{archive.folder} is an archive of suite {archive.suite}, got suite={suite!r}."
+        )
+    if archive:
+        return [find_suite(archive.suite)]
+    return [find_suite(each) for each in (("imagenet-c", "cifar-c") if suite is None else [suite])]
+
+
+def _path(given: Mapping[str, Any], key: str, root: Path) -> Path | None:
+    path = given.get(key)
+    if path is not None and not (isinstance(path, str | PathLike) and path):
+        raise RobustcheckError(f"{key} must be a folder's path, got {path!r}.")
+    return path and root / Path(path).expanduser()
 
 
 def declare_models(models: object) -> list[Model]:

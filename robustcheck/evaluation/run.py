@@ -4,10 +4,13 @@ from functools import cached_property
 
 import torch
 
+from robustcheck.data.archives import Archive
 from robustcheck.data.imageset import ImageSet
 from robustcheck.data.sources import data_key, open_data
 from robustcheck.data.store import ImageStore
+from robustcheck.evaluation.grid import Grid
 from robustcheck.evaluation.subject import Subject
+from robustcheck.evaluation.summary import Summary
 from robustcheck.gates.outcomes import Outcomes
 from robustcheck.models.devices import choose_device
 from robustcheck.models.loaded import LoadedModel
@@ -52,10 +55,19 @@ class Run:
             self._data[key] = open_data(source, self.settings).sample(self.settings.seed, self.settings.limit)
         return self._data[key]
 
-    def subject(self, model: object, data: object, masked: bool = False) -> Subject:
+    def summary(self, model: object, data: object, grid: Grid) -> Summary:
+        subject = self.subject(model, data, grid.masked, grid.archive)
+        rival = (
+            self.subject(grid.reference, subject.data, grid.masked, grid.archive) if grid.reference else None
+        )
+        return Summary(subject, grid, rival)
+
+    def subject(
+        self, model: object, data: object, masked: bool = False, archive: Archive | None = None
+    ) -> Subject:
         images = self.data(data)
         loaded = self.model(model)
-        slot = (loaded.name, loaded.preprocessing, images, masked)
+        slot = (loaded.name, loaded.preprocessing, images, masked, archive)
         known = self._subjects.get(slot)
         # A test can reach the module, and change its weights.
         if known is None or known.model is not loaded or known.weights != loaded.weights_digest():
@@ -63,6 +75,7 @@ class Run:
                 loaded,
                 self._stores.setdefault(images, ImageStore(images)),
                 masked=masked,
+                archive=archive,
                 device=self.device,
                 seed=self.settings.seed,
                 namesakes=self._clean_outcomes,

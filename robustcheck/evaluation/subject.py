@@ -7,9 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from robustcheck.corruptions.suites import find_suite
 from robustcheck.corruptions.treatment import Treatment
+from robustcheck.data.archives import Archive
 from robustcheck.data.decoding import Size
-from robustcheck.data.labels import Labels, map_labels
+from robustcheck.data.labels import Labels, is_synset, map_labels
 from robustcheck.data.store import ImageStore, Pixels
 from robustcheck.digests import digest
 from robustcheck.errors import RobustcheckError
@@ -18,7 +20,7 @@ from robustcheck.gates.metrics import Metrics
 from robustcheck.gates.outcomes import Outcomes
 from robustcheck.models.loaded import LoadedModel
 from robustcheck.models.preprocessing import pair
-from robustcheck.models.running import Runner
+from robustcheck.models.running import Change, Runner
 
 
 class Subject:
@@ -30,6 +32,7 @@ class Subject:
         store: ImageStore,
         *,
         masked: bool,
+        archive: Archive | None,
         device: torch.device,
         seed: int,
         namesakes: dict[str, Outcomes],
@@ -38,17 +41,19 @@ class Subject:
         self.weights = model.weights_digest()
         self.data = store.data
         self.masked = masked
+        self.archive = archive
         self._store = store
         self._seed = seed
         self._runner = Runner(model, device, seed)
         self._namesakes = namesakes
-        self._passes: dict[str | None, Outcomes] = {}
+        self._passes: dict[object, Outcomes] = {}
         self._labels: Labels | None = None
         self._gives_probabilities: bool | None = None
 
     @cached_property
     def pixels(self) -> Pixels:
-        return self._store.at_working_size(self.model.preprocessing.framing)
+        framing = self.archive.framing() if self.archive else self.model.preprocessing.framing
+        return self._store.at_working_size(framing)
 
     @property
     def working_size(self) -> Size:
@@ -61,7 +66,14 @@ class Subject:
     @cached_property
     def id(self) -> str:
         input_size = self.model.preprocessing.input_size
-        return digest(self.model.name, input_size, self.data.name, self.data_digest, self.masked)
+        return digest(
+            self.model.name,
+            input_size,
+            self.data.name,
+            self.data_digest,
+            self.masked,
+            self.archive and self.archive.folder.name,
+        )
 
     @cached_property
     def clean(self) -> Metrics:
@@ -79,22 +91,43 @@ class Subject:
     def refusal(self) -> str | None:
         return chance.refusal(self.clean)
 
+    @property
+    def is_imagenet(self) -> bool:
+        """Whether this is the 1,000-way task that AlexNet's published errors are for."""
+        names = self.model.classes or self.data.classes or [""]
+        return len(self.clean.class_names) == 1000 and not self.masked and all(map(is_synset, names))
+
     def has_measured(self, treatment: Treatment | None) -> bool:
-        return treatment.key in self._passes if treatment else "clean" in vars(self)
+        return _pass_key(treatment) in self._passes if treatment else "clean" in vars(self)
 
     def measure(self, treatment: Treatment | None, images: int | None = None) -> Metrics:
         """Extend a pass to at least the first `images` of the shuffle, by default all."""
-        key = treatment.key if treatment else None
+        key = treatment and _pass_key(treatment)
         parts = [self._passes[key]] if key in self._passes else []
         done = parts[0].images if parts else 0
-        change = partial(treatment.apply, seed=self._seed) if treatment else None
-        with closing(self._runner.scores(self.pixels[done:images], change)) as batches:
-            for scores in batches:
-                parts.append(self._outcomes(scores.cpu(), done, str(treatment or "no corruption")))
-                done += len(scores)
-        self._passes[key] = Outcomes.join(parts)
+        if done < min(images or len(self.data), len(self.data)):
+            pixels, change = self._inputs(treatment)
+            with closing(self._runner.scores(pixels[done:images], change)) as batches:
+                for scores in batches:
+                    parts.append(self._outcomes(scores.cpu(), done, str(treatment or "no corruption")))
+                    done += len(scores)
+            self._passes[key] = Outcomes.join(parts)
         assert self._labels is not None
         return Metrics(self._passes[key], self._labels)
+
+    def _inputs(self, treatment: Treatment | None) -> tuple[Pixels, Change | None]:
+        if treatment is None or self.archive is None:
+            return self.pixels, partial(treatment.apply, seed=self._seed) if treatment else None
+        name = treatment.corruption.name
+        copies = self.archive.pixels(
+            name, find_suite(self.archive.suite).row(name).index(treatment) + 1, self.data
+        )
+        if copies.shape != self.pixels.shape:
+            raise RobustcheckError(
+                f"The archive's images are {copies.shape[2:]}, but those of {self.data.name} are "
+                f"{self.working_size}. The data must be the clean images that the archive was made from."
+            )
+        return copies, None
 
     def _labels_for(self, width: int) -> Labels:
         """Only the model's first answer tells for certain how many classes it has."""
@@ -127,3 +160,8 @@ class Subject:
         rows = np.arange(len(scores))
         loss = -log_shares[rows, labels.targets[start + rows]]
         return Outcomes(predicted, loss, np.exp(log_shares[rows, predicted]))
+
+
+def _pass_key(treatment: Treatment) -> object:
+    # A user can register another function under the same name.
+    return treatment.key, treatment.corruption.function

@@ -1,22 +1,25 @@
 """One model over the whole declared grid: the `robustness_summary` fixture."""
 
+from collections.abc import Iterator
 from statistics import mean
 
+from robustcheck.errors import RobustcheckError
 from robustcheck.evaluation.cell import Cell
 from robustcheck.evaluation.grid import Grid
 from robustcheck.evaluation.subject import Subject
 from robustcheck.gates.bounds import RULES, Bound, Check, Limit, enforce, limits
+from robustcheck.gates.mce import Comparison, mean_corruption_error
 
 
 class Summary:
     """Reading a figure runs whichever cells have not run yet."""
 
-    def __init__(self, subject: Subject, grid: Grid) -> None:
+    def __init__(self, subject: Subject, grid: Grid, rival: Subject | None) -> None:
         self.subject = subject
         self.grid = grid
         self.model = subject.model.name
         self.data = subject.data.name
-        self.cells = [Cell(subject, grid, point) for point in grid.points]
+        self.cells = [Cell(subject, grid, point, rival) for point in grid.points]
         self.checks: list[Check] = []
 
     def __repr__(self) -> str:
@@ -43,6 +46,48 @@ class Summary:
         """The cell with the lowest accuracy, and so the lowest index."""
         return min(self.cells, key=lambda cell: cell.accuracy)
 
+    @property
+    def mean_index_by_group(self) -> dict[str, float]:
+        return self._by_group("index")
+
+    @property
+    def mean_accuracy_by_group(self) -> dict[str, float]:
+        return self._by_group("accuracy")
+
+    def _by_group(self, metric: str) -> dict[str, float]:
+        groups = dict.fromkeys(cell.group for cell in self.cells)
+        return {group: mean(getattr(c, metric) for c in self.cells if c.group == group) for group in groups}
+
+    @property
+    def mce(self) -> float:
+        """Mean corruption error, in percent of the reference model's. Lower is better."""
+        return mean_corruption_error(self._comparisons())
+
+    @property
+    def relative_mce(self) -> float:
+        return mean_corruption_error(self._comparisons(), relative=True)
+
+    @property
+    def suite_cells(self) -> list[Cell]:
+        """The cells that make up the suite itself, or none if the grid leaves any of them out."""
+        suite = self.grid.suite_for(self.subject)
+        cells = [cell for cell in self.cells if cell.corruption in suite.members]
+        return cells if len(cells) == sum(len(suite.row(name)) for name in suite.members) else []
+
+    def _comparisons(self) -> Iterator[Comparison]:
+        if not (cells := self.suite_cells):
+            raise RobustcheckError(
+                f"mCE is defined over the whole of suite {self.cells[0].suite}, and this grid is a part. "
+                "Leave out corruptions= and severities=, or use mean_index."
+            )
+        for cell in cells:
+            if cell.reference is None:
+                raise RobustcheckError(
+                    "mCE needs a reference model. AlexNet is that only for ImageNet's 1,000 classes under "
+                    "imagenet-c, unmasked. Name one with reference=."
+                )
+            yield Comparison(cell.corruption, cell.accuracy, cell.clean_accuracy, cell.reference)
+
     def check(
         self,
         *,
@@ -50,6 +95,9 @@ class Summary:
         min_accuracy: Bound = None,
         max_degradation: Bound = None,
         min_clean_accuracy: Bound = None,
+        min_worst_index: Bound = None,
+        max_mce: float | None = None,
+        max_relative_mce: float | None = None,
     ) -> None:
         """Bound means: a number that of the whole grid, a table's entry that of the cells it matches."""
         __tracebackhide__ = True
@@ -58,6 +106,9 @@ class Summary:
             "min_accuracy": min_accuracy,
             "max_degradation": max_degradation,
             "min_clean_accuracy": min_clean_accuracy,
+            "min_worst_index": min_worst_index,
+            "max_mce": max_mce,
+            "max_relative_mce": max_relative_mce,
         }
         checks = [self._judge(limit) for limit in limits(bounds, self.grid.points)]
         self.checks += checks
@@ -69,7 +120,17 @@ class Summary:
 
     def _judge(self, limit: Limit) -> Check:
         metric = RULES[limit.bound].metric
-        value = mean(getattr(cell, metric) for cell in self.cells if cell.point in limit.points)
+        if metric.endswith("mce"):
+            if limit.keys:
+                raise RobustcheckError(f"{limit.bound} must be one number: mCE is over the whole suite.")
+            return Check(
+                limit.bound, limit.value, metric.replace("_", " ").replace("ce", "CE"), getattr(self, metric)
+            )
+        cells = [cell for cell in self.cells if cell.point in limit.points]
+        if limit.bound == "min_worst_index":
+            worst = min(cells, key=lambda cell: cell.index)
+            return Check(limit.bound, limit.value, f"worst index ({worst.point})", worst.index)
+        value = mean(getattr(cell, metric) for cell in cells)
         scope = " ".join(f"severity {key}" if key.isdecimal() else key for key in limit.keys)
         figure = "clean accuracy" if metric == "clean_accuracy" else f"{scope} mean {metric}".strip()
         return Check(limit.bound, limit.value, figure, value)

@@ -36,6 +36,9 @@ RULES = {
     "min_accuracy": Rule("accuracy", 0, 1, "a fraction from 0 to 1"),
     "min_index": Rule("index", 0, 2, "a ratio from 0 to 2, such as 0.7"),
     "max_degradation": Rule("degradation", -inf, 100, "a percentage of at most 100"),
+    "min_worst_index": Rule("index", 0, 2, "a ratio from 0 to 2, such as 0.7"),
+    "max_mce": Rule("mce", 0, inf, "a percentage, such as 80"),
+    "max_relative_mce": Rule("relative_mce", -inf, inf, "a percentage, such as 110"),
 }
 
 

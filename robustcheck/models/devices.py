@@ -51,17 +51,6 @@ def true_fp32(device: torch.device) -> Iterator[None]:
 
 
 @contextmanager
-def seeded(device: torch.device, seed: int) -> Iterator[None]:
-    """Seed torch's global generators, and put them back afterwards."""
-    with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
-        torch.default_generator.manual_seed(seed)
-        if device.type == "cuda":
-            with torch.cuda.device(device):
-                torch.cuda.manual_seed(seed)
-        yield
-
-
-@contextmanager
 def borrowed(module: nn.Module, device: torch.device, layout: torch.memory_format) -> Iterator[None]:
     """Hold `module` in eval mode and float32 on `device`, then leave it exactly as it was.
 

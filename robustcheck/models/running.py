@@ -10,9 +10,10 @@ from torch import Tensor
 
 from robustcheck.data.store import Pixels
 from robustcheck.errors import RobustcheckError
-from robustcheck.models.devices import borrowed, seeded, true_fp32
+from robustcheck.models.devices import borrowed, true_fp32
 from robustcheck.models.loaded import LoadedModel
 from robustcheck.models.winograd import WinogradConvolutions, winograd_kernels
+from robustcheck.seeding import seeded
 
 Change = Callable[[Tensor], Tensor]
 

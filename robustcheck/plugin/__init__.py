@@ -35,7 +35,7 @@ __all__ = [
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers",
-        "robustcheck(models, data, suite, corruptions, severities, mask_absent_classes): "
+        "robustcheck(models, data, suite, corruptions, severities, ...): "
         "declare the grid of models, corruptions and severities for the robustness fixtures.",
     )
     project = config.stash[PROJECT] = Project(config)

@@ -16,12 +16,11 @@ from robustcheck.plugin.project import PROJECT
 if TYPE_CHECKING:
     from robustcheck.data.imageset import ImageSet
     from robustcheck.evaluation.cell import Cell
-    from robustcheck.evaluation.subject import Subject
     from robustcheck.evaluation.summary import Summary
     from robustcheck.models.loaded import LoadedModel
 
-# The cells and summaries that a test was given.
-JUDGED = pytest.StashKey[list["Cell | Summary"]]()
+# The cells and summaries that a test was given, each after the summary that it belongs to.
+JUDGED = pytest.StashKey[list[tuple["Summary", "Cell | Summary"]]]()
 
 
 def _parameter(request: pytest.FixtureRequest) -> Any:
@@ -71,10 +70,9 @@ def robustness(
     request: pytest.FixtureRequest, _robust_grid: Any, _robust_point: Any, robust_data: Any, robust_model: Any
 ) -> Cell:
     """One model under one corruption at one severity, with its figures and check()."""
-    from robustcheck.evaluation.cell import Cell
-
-    cell = Cell(_subject(request, _robust_grid, robust_data, robust_model), _robust_grid.grid, _robust_point)
-    request.node.stash.setdefault(JUDGED, []).append(cell)
+    summary = request.config.stash[PROJECT].run.summary(robust_model, robust_data, _robust_grid.grid)
+    cell = next(cell for cell in summary.cells if cell.point == _robust_point)
+    request.node.stash.setdefault(JUDGED, []).append((summary, cell))
     return cell
 
 
@@ -82,13 +80,7 @@ def robustness(
 def robustness_summary(
     request: pytest.FixtureRequest, _robust_grid: Any, robust_data: Any, robust_model: Any
 ) -> Summary:
-    """One model over the whole declared grid, with its means, its worst cell and check()."""
-    from robustcheck.evaluation.summary import Summary
-
-    summary = Summary(_subject(request, _robust_grid, robust_data, robust_model), _robust_grid.grid)
-    request.node.stash.setdefault(JUDGED, []).append(summary)
+    """One model over the whole declared grid, with its means, its worst cell, mCE and check()."""
+    summary = request.config.stash[PROJECT].run.summary(robust_model, robust_data, _robust_grid.grid)
+    request.node.stash.setdefault(JUDGED, []).append((summary, summary))
     return summary
-
-
-def _subject(request: pytest.FixtureRequest, gate: Any, data: object, model: object) -> Subject:
-    return request.config.stash[PROJECT].run.subject(model, data, gate.masked)

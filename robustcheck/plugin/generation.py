@@ -21,7 +21,6 @@ MODEL, DATA, GRID, POINT = "_robust_model_spec", "_robust_data_source", "_robust
 @dataclass(frozen=True, eq=False)
 class Gate:
     grid: Grid
-    masked: bool
     # Equal for tests that declare the same models, data and cells.
     key: object
 
@@ -66,11 +65,8 @@ class Generator:
             data = DataSource(given["data"])
             metafunc.parametrize(DATA, [data], indirect=True, ids=[pytest.HIDDEN_PARAM])
         if GRID in metafunc.fixturenames:
-            grid = declare_grid(given.get("suite"), given.get("corruptions"), given.get("severities"))
-            masked = given.get("mask_absent_classes", False)
-            if not isinstance(masked, bool):
-                raise RobustcheckError(f"mask_absent_classes must be True or False, got {masked!r}.")
-            gate = Gate(grid, masked, key=(*(model.name for model in models), data, grid.key))
+            grid = declare_grid(given, self._project.root, models)
+            gate = Gate(grid, key=(*(model.name for model in models), data, grid.key))
             metafunc.parametrize(GRID, [gate], indirect=True, ids=[pytest.HIDDEN_PARAM])
             if POINT in metafunc.fixturenames:
                 metafunc.parametrize(

@@ -16,7 +16,17 @@ from robustcheck.settings import Settings
 if TYPE_CHECKING:
     from robustcheck.evaluation.run import Run
 
-GRID_KEYS = ("models", "data", "suite", "corruptions", "severities", "mask_absent_classes")
+GRID_KEYS = (
+    "models",
+    "data",
+    "suite",
+    "corruptions",
+    "severities",
+    "mask_absent_classes",
+    "archive",
+    "reference",
+    "frost_photographs",
+)
 _RUN_KEYS = {"report": str, "seed": int, "limit": int, "device": str, "cache_dir": str, "data_paths": dict}
 
 

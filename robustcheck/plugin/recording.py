@@ -39,7 +39,7 @@ class Recorder:
         __tracebackhide__ = True
         yield
         # A test that read no figure must still not pass on images that cannot be read.
-        for judged in item.stash.get(JUDGED, []):
+        for _, judged in item.stash.get(JUDGED, []):
             judged.complete()
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
@@ -68,5 +68,5 @@ class Recorder:
 
         judged = item.stash.get(JUDGED, [])
         # record_property would warn under the default JUnit family.
-        item.user_properties += [pair for each in judged for pair in properties(each).items()]
+        item.user_properties += [pair for _, each in judged for pair in properties(each).items()]
         return self._journal.entry(judged)

@@ -14,6 +14,8 @@ _GLOSSARY = """\
 - **Accuracy**: the share of images whose highest score is the right class.
 - **Index**: corrupted accuracy / clean accuracy. At 1, nothing is lost.
 - **Degradation**: 100 × (clean − corrupted accuracy) / clean accuracy, in percent.
+- **mCE**: error in percent of a reference model's, summed over severities and averaged over corruptions.
+  Relative mCE first takes off each model's clean error. AlexNet's figures are for all of ImageNet-C.
 - **Loss**: mean cross-entropy.
 - **Precision, recall, F1**: plain means over the classes that have images.
 - **Verdict**: the outcome of the cell's tests; *measured* where it had none."""

@@ -26,10 +26,10 @@ class Journal:
         self._run = run
         self._written: set[str] = set()
 
-    def entry(self, judged: Iterable[Cell | Summary]) -> Record:
+    def entry(self, judged: Iterable[tuple[Summary, Cell | Summary]]) -> Record:
         """The records that are new, and for each of `judged` its id and its checks."""
         entry: Record = {"subjects": [], "grids": [], "cells": [], "judged": []}
-        for item in judged:
+        for summary, item in judged:
             subject = item.subject
             if not subject.has_measured(None):
                 continue
@@ -37,13 +37,11 @@ class Journal:
                 entry["run"] = _provenance(self._run)
             if self._is_new(subject.id):
                 entry["subjects"].append(_subject(subject))
-            summary = item if isinstance(item, Summary) else Summary(subject, item.grid)
-            grid_id = digest(subject.id, item.grid.key)
+            grid_id = digest([_cell_id(cell) for cell in summary.cells])
             if self._is_new(grid_id):
                 entry["grids"].append({"id": grid_id, **_grid(summary)})
-            for cell in summary.cells if item is summary else [item]:
-                assert isinstance(cell, Cell)
-                if subject.has_measured(cell.treatment) and self._is_new(_cell_id(cell)):
+            for cell in [item] if isinstance(item, Cell) else item.cells:
+                if cell.is_measured and self._is_new(_cell_id(cell)):
                     entry["cells"].append(_cell(cell))
             checks = [{**asdict(check), "passed": check.passed} for check in item.checks]
             entry["judged"].append(
@@ -63,10 +61,9 @@ def properties(item: Cell | Summary) -> Record:
     cells = [item] if isinstance(item, Cell) else item.cells
     if isinstance(item, Cell):
         names += ["corruption", "severity"]
-    subject = item.subject
-    if subject.has_measured(None) and all(subject.has_measured(cell.treatment) for cell in cells):
+    if all(cell.is_measured for cell in cells):
         names += ["clean_accuracy", *(["images", "accuracy", "loss"] if item in cells else ["mean_accuracy"])]
-        if subject.refusal is None:
+        if item.subject.refusal is None:
             names += ["index", "degradation"] if item in cells else ["mean_index"]
     return {name: getattr(item, name) for name in names}
 
@@ -121,6 +118,8 @@ def _grid(summary: Summary) -> Record:
         "model": summary.model,
         "data": summary.data,
         "suite": summary.cells[0].suite,
+        "suite_follows_size": summary.grid.follows_size,
+        "mce_cells": [_cell_id(cell) for cell in summary.suite_cells],
         "declared": [
             {"id": _cell_id(cell), "corruption": cell.corruption, "severity": cell.severity}
             for cell in summary.cells
@@ -129,7 +128,10 @@ def _grid(summary: Summary) -> Record:
 
 
 def _cell_id(cell: Cell) -> str:
-    return digest(cell.subject.id, cell.suite, cell.severity, cell.treatment.key)
+    reference = cell.grid.reference
+    return digest(
+        cell.subject.id, cell.suite, cell.severity, cell.treatment.key, reference and reference.name
+    )
 
 
 def _cell(cell: Cell) -> Record:
@@ -148,6 +150,8 @@ def _cell(cell: Cell) -> Record:
         "subject": cell.subject.id,
         "group": cell.group,
         "corruption_version": cell.treatment.corruption.version,
+        "jpeg_pass": cell.treatment.saved_at,
+        "reference": cell.reference and cell.reference._asdict(),
         **_figures(cell.corrupted),
     }
 

@@ -1,8 +1,12 @@
 """The results document: a run's records, put together and given their verdicts."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from statistics import mean
 from typing import Any
+
+from robustcheck.errors import RobustcheckError
+from robustcheck.gates.mce import Comparison, Reference, mean_corruption_error
 
 FORMAT = 1
 
@@ -82,4 +86,32 @@ def _scores(grid: Record, cells: dict[str, Record]) -> Record:
         "mean_accuracy": mean(cell["accuracy"] for cell in members) if complete else None,
         "mean_index": mean(cell["index"] for cell in members) if has_index else None,
         "worst": min(members, key=lambda cell: cell["accuracy"])["id"] if complete else None,
+        "groups": _groups(members) if has_index else None,
+        **_mce([cells[key] for key in grid["mce_cells"]] if complete else []),
     }
+
+
+def _groups(cells: list[Record]) -> Record:
+    return {
+        group: {
+            f"mean_{figure}": mean(cell[figure] for cell in cells if cell["group"] == group)
+            for figure in ("accuracy", "index")
+        }
+        for group in dict.fromkeys(cell["group"] for cell in cells)
+    }
+
+
+def _mce(cells: list[Record]) -> Record:
+    scores: Record = {"mce": None, "relative_mce": None, "mce_reference": None}
+    if cells and all(cell["reference"] for cell in cells):
+        pairs = [
+            Comparison(
+                cell["corruption"], cell["accuracy"], cell["clean_accuracy"], Reference(**cell["reference"])
+            )
+            for cell in cells
+        ]
+        scores["mce_reference"] = pairs[0].reference.model
+        with suppress(RobustcheckError):  # A reference with no errors leaves them undefined.
+            scores["mce"] = mean_corruption_error(pairs)
+            scores["relative_mce"] = mean_corruption_error(pairs, relative=True)
+    return scores

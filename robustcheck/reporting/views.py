@@ -32,6 +32,8 @@ class GridView:
             images += f" of {subject['images_available']:,}"
         height, width = subject["working_size"]
         lines = [f"Clean accuracy {subject['clean']['accuracy']:.1%} on {images} images at {height}x{width}."]
+        if grid["suite_follows_size"]:
+            lines.append(f"No suite was named: {grid['suite']} is the default at that size.")
         if subject["absent_classes_masked"]:
             lines.append("Masked: the model could only answer with classes that the data has.")
         if subject["index_refused"]:
@@ -44,6 +46,12 @@ class GridView:
                 f"Mean accuracy {grid['mean_accuracy']:.1%}, mean index {grid['mean_index']:.3f}, "
                 f"worst {worst['index']:.3f} ({worst['corruption']}-{worst['severity']})."
             )
+            if len(grid["groups"]) > 1:
+                means = ", ".join(f"{name} {each['mean_index']:.3f}" for name, each in grid["groups"].items())
+                lines.append(f"Mean index by group: {means}.")
+        if grid["mce"] is not None:
+            relative = number(grid["relative_mce"], ".1f")
+            lines.append(f"mCE {grid['mce']:.1f}, relative mCE {relative}, against {grid['mce_reference']}.")
         return lines
 
 

@@ -14,11 +14,12 @@ from torch.optim.lr_scheduler import LambdaLR, LRScheduler, OneCycleLR
 from robustcheck.data.imageset import ImageSet
 from robustcheck.data.store import ImageStore, Pixels
 from robustcheck.errors import RobustcheckError
-from robustcheck.models.devices import describe_device, seeded
+from robustcheck.models.devices import describe_device
 from robustcheck.models.loaded import LoadedModel
 from robustcheck.models.loading import create_timm, make_ready, timm_preprocessing
 from robustcheck.models.preprocessing import Preprocessing, pair
 from robustcheck.progress import progress_bar
+from robustcheck.seeding import seeded
 from robustcheck.training.pollution import pollute
 from robustcheck.training.recipe import Recipe
 from robustcheck.training.small_maps import SmallMapConvolutions

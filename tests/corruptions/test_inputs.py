@@ -34,6 +34,8 @@ def test_an_empty_batch_gives_an_empty_batch():
         (torch.zeros(2, 8, 8, 3, dtype=torch.uint8), r"N×3×H×W, got shape \(2, 8, 8, 3\)"),
         (torch.zeros(3, 8, 8, dtype=torch.uint8), r"images\[None\]"),
         (np.zeros((3, 8, 8), np.uint8), r"H×W×3.*got shape \(3, 8, 8\)"),
+        (torch.zeros(1, 3, 7, 9, dtype=torch.uint8), "8 to 8,192 pixels each way, got 7 high and 9 wide"),
+        (torch.zeros(1, 3, 8, 9000, dtype=torch.uint8), "8 to 8,192 pixels each way"),
         ("cat.jpg", "got str"),
     ],
 )
@@ -56,6 +58,9 @@ def test_bad_images(images, message):
         ("rotation", {"severity": 0}, "at least 1, got 0"),
         ("rotation", {"severity": 6}, "severities 1 to 5 in suite distortions, got 6"),
         ("rotation", {"severity": 1, "suite": "sensor"}, "Unknown corruption in suite sensor"),
+        ("fog", {"severity": 6}, "severities 1 to 5 in suite cifar-c, got 6"),
+        ("gaussian_blur", {"sigma": -1}, "sigma should be greater than or equal to 0, got -1"),
+        ("frost", {"severity": 1, "photographs": "nowhere"}, "Cannot list nowhere"),
         ("kernel_blur", {"size": 4}, "size should be odd, got 4"),
         ("dimming", {"amount": 40}, "less than or equal to 1, got 40"),
         ("dimming", {"amount": 0.4, "seed": 0.5}, "seed must be a whole number"),

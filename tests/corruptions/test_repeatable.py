@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from robustcheck import corrupt
-from robustcheck.corruptions.suites import TABLES
+from robustcheck.corruptions.tables import TABLES
 from tests.toys import needs_gpu, noise_images
 
 ROWS = [(suite, name) for suite, table in TABLES.items() for name in table]
@@ -33,6 +33,14 @@ def test_pixels_ignore_batch_order_subset_threads_and_layout(suite, name, data):
     finally:
         torch.set_num_threads(threads)
     assert torch.equal(part, whole[chosen])
+
+
+@pytest.mark.parametrize("name", TABLES["imagenet-c"])
+@pytest.mark.parametrize("size", [(8, 8), (8, 301), (224, 224)])
+def test_the_same_holds_for_the_smallest_thinnest_and_usual_images(name, size):
+    images = noise_images(5, *size)
+    alone = [corrupt(image[None], name, 5, "imagenet-c") for image in images]
+    assert torch.equal(corrupt(images, name, 5, "imagenet-c"), torch.cat(alone))
 
 
 def test_noise_follows_seed_and_content_and_leaves_global_state():

@@ -46,7 +46,7 @@ def test_folders_as_people_keep_them(project):
 
 
 def test_image_modes_and_exif_rotation(project):
-    grey = Image.fromarray(np.arange(0, 240, 5, dtype=np.uint8).reshape(6, 8))
+    grey = Image.fromarray(np.arange(0, 240, 3, dtype=np.uint8).reshape(10, 8))
     turned = Image.Exif()
     turned[0x0112] = 6
     folder = project / "val/red"

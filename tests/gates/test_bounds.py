@@ -86,3 +86,11 @@ def test_a_summary_bounds_means(summary):
         AssertionError, match=f"^tint over 6 cells: noise mean index {mean(indices[:4]):.3f} < "
     ):
         summary.check(min_index={"noise": 0.99, "dimming": 1})
+
+
+def test_a_summary_bounds_its_worst_cell_and_gives_group_means(summary):
+    indices = [cell.index for cell in summary.cells]
+    assert summary.mean_index_by_group == {"noise": mean(indices[:4]), "weather": 1}
+    summary.check(min_worst_index={"noise": min(indices), "weather": 1})
+    with pytest.raises(AssertionError, match=rf"worst index \({summary.worst.point}\) {min(indices):.3f} < "):
+        summary.check(min_worst_index=min(indices) + 0.01)

@@ -254,3 +254,17 @@ def test_a_run_without_gates_imports_nothing_heavy(pytester):
     assert result.ret == 0
     assert "heavy: set()" in result.outlines
     assert not (pytester.path / "out").exists()
+
+
+@pytest.mark.parametrize(("size", "suite", "sigma"), [(64, "cifar-c", 0.04), (65, "imagenet-c", 0.08)])
+def test_the_default_suite_follows_the_working_size_and_is_printed(gate, size, suite, sigma):
+    gate.write(
+        f"def test_cell(robustness): assert robustness.parameters == dict(sigma={sigma})",
+        models="[tint(input_size=100)]",
+        data=f"tinted(size=({size}, {size}))",
+        suite=None,
+    )
+    assert len(collected(gate)) == 75
+    result = gate.run("-k", "gaussian_noise-1")
+    result.assert_outcomes(passed=1)
+    result.stdout.fnmatch_lines([f"No suite was named: {suite} is the default at that size."])

@@ -1,0 +1,2 @@
+def by_severity(*bounds):
+    return dict(enumerate(bounds, start=1))
