@@ -8,9 +8,11 @@ from typing import Any
 from robustcheck.evaluation.grid import declare_grid, declare_models
 from robustcheck.evaluation.run import Run
 from robustcheck.evaluation.summary import Summary
+from robustcheck.gates.tolerances import Tolerances, suggest_tolerances
 from robustcheck.reporting.folder import check_report_folder, write_report
 from robustcheck.reporting.records import Journal
 from robustcheck.reporting.results import Record, Results
+from robustcheck.reporting.saving import save_results_as_baseline
 from robustcheck.reporting.terminal import terminal_lines
 from robustcheck.settings import Settings, StrPath
 
@@ -31,6 +33,17 @@ class Evaluation:
     def write(self, folder: StrPath) -> None:
         """Write report.md and results.json."""
         write_report(self.to_dict(), Path(folder))
+
+    def save_baseline(self, path: StrPath) -> list[str]:
+        """Add these cells to a baseline file. Gives the lines that say which drops that accepts."""
+        return save_results_as_baseline(self.to_dict(), Path(path), None)
+
+    def suggest_tolerances(self) -> Tolerances:
+        """Values for `max_drop`, where the models are one model trained with three or more seeds."""
+        rows = [
+            [each.clean_accuracy, *(cell.accuracy for cell in each.cells)] for each in self.summaries.values()
+        ]
+        return suggest_tolerances(self.cells[0].grid.points, rows, self.cells[0].images)
 
     def __str__(self) -> str:
         return "\n".join(terminal_lines(self.to_dict(), lambda text, **styles: text))
@@ -53,6 +66,7 @@ def evaluate(
     data_paths: Mapping[str, StrPath] | None = None,
     cache_dir: StrPath | None = None,
     cache: bool = True,
+    baseline: StrPath | None = None,
     report: StrPath | None = None,
 ) -> Evaluation:
     """Measure every cell of a grid. Arguments are the marker's and the options'.
@@ -72,7 +86,9 @@ def evaluate(
     grid = declare_grid(given, Path.cwd(), specs)
     if report is not None:
         check_report_folder(Path(report))
-    with closing(Settings(Path.cwd(), seed, limit, device, data_paths or {}, cache_dir, cache)) as settings:
+    with closing(
+        Settings(Path.cwd(), seed, limit, device, data_paths or {}, cache_dir, cache, baseline)
+    ) as settings:
         run = Run(settings)
         images = run.data(data)
         summaries = []

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from importlib import import_module
 from numbers import Integral
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from pydantic import ValidationError
@@ -50,3 +51,14 @@ def whole_number(name: str, value: object, least: int) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise RobustcheckError(f"{name} must be a whole number of at least {least}, got {value!r}.")
     return int(value)
+
+
+def require(module: str, extra: str) -> Any:
+    """Import what an optional feature needs."""
+    try:
+        return import_module(module)
+    except ImportError as error:
+        package = module.partition(".")[0]
+        raise RobustcheckError(
+            f"This needs {package} ({error}). Install it, or robustcheck's `{extra}` extra."
+        ) from None

@@ -23,6 +23,8 @@ class Settings:
     data_paths: Mapping[str, StrPath] = field(default_factory=dict)
     cache_dir: StrPath | None = None
     cache: bool = True
+    baseline: StrPath | None = None
+    save_baseline: StrPath | None = None
     # Entered around anything that draws progress: pytest must let that output through.
     console: Callable[[], AbstractContextManager[object]] = nullcontext
 

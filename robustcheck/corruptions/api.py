@@ -41,7 +41,7 @@ def corrupt(
     picture = Image.fromarray(result[0].permute(1, 2, 0).numpy())
     if isinstance(images, Image.Image):
         return picture
-    return np.array(picture if images.shape[2:] == (3,) else picture.convert("L")).reshape(images.shape)
+    return np.array(picture if images.shape[2:] == (3,) else picture.getchannel("G")).reshape(images.shape)
 
 
 def _choose(

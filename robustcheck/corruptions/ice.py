@@ -110,7 +110,7 @@ def ice_textures() -> list[Tensor]:
 
 def _to_unit_roughness(plane: NDArray[np.float64]) -> NDArray[np.float64]:
     roughness = sum(np.abs(np.diff(plane, axis=axis)).mean() for axis in (0, 1)) / 2
-    return (plane - plane.mean()) / roughness
+    return (plane - float(plane.mean())) / float(roughness)
 
 
 def _paint(kind: _Ice, pen: _Pen) -> Tensor:

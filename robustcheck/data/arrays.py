@@ -1,6 +1,5 @@
 """Images held in arrays: an `.npz` file, or a pair in memory."""
 
-from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from zipfile import BadZipFile
@@ -8,8 +7,8 @@ from zipfile import BadZipFile
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from robustcheck.data.imageset import ImageSet
-from robustcheck.digests import digest
+from robustcheck.data.imageset import ImageSet, Source, content_digest, numbered
+from robustcheck.data.labels import loosely
 from robustcheck.errors import RobustcheckError, listing
 
 
@@ -31,16 +30,28 @@ def read_npz(path: Path, name: str) -> ImageSet:
 def from_arrays(
     images: ArrayLike, labels: ArrayLike, name: str, classes: Sequence[str] | None = None
 ) -> ImageSet:
-    pixels = _channels_last(np.asarray(images), name)
+    pixels = list(channels_last(np.asarray(images), name))
+    return ImageSet(name, content_ids(pixels), pixels, *encode_labels(labels, len(pixels), name, classes))
+
+
+def encode_labels(
+    labels: ArrayLike, count: int, name: str, classes: Sequence[str] | None = None
+) -> tuple[NDArray[np.int64], Sequence[str] | None]:
+    """Numbers or names, as positions and the classes that those are positions in."""
     labels = np.asarray(labels)
-    if labels.shape not in ((len(pixels),), (len(pixels), 1)):
+    if labels.shape not in ((count,), (count, 1)):
         raise RobustcheckError(
-            f"{name} has {len(pixels)} images, so it needs as many labels, got shape {labels.shape}. "
+            f"{name} has {count} images, so it needs as many labels, got shape {labels.shape}. "
             "For one-hot labels, store labels.argmax(1)."
         )
     labels = labels.reshape(-1)
+    if labels.dtype.kind == "O" and all(isinstance(label, str) for label in labels):
+        labels = labels.astype(str)
     if labels.dtype.kind in "US":
-        names = labels.astype(str).tolist()
+        # Typed by hand, one class can be spelt in several ways.
+        given = labels.astype(str).tolist()
+        spellings = {loosely(title): title for title in [*sorted(set(given)), *(classes or [])]}
+        names = [title if title in (classes or ()) else spellings[loosely(title)] for title in given]
         classes = list(dict.fromkeys([*(classes or []), *sorted(set(names))]))
         positions = {title: position for position, title in enumerate(classes)}
         labels = np.array([positions[title] for title in names])
@@ -51,10 +62,10 @@ def from_arrays(
     if len(wrong):
         rule = f"0 to {top - 1}" if classes else "whole numbers from 0"
         raise RobustcheckError(f"The labels of {name} must be {rule}, got {labels[wrong[0]]} at {wrong[0]}.")
-    return ImageSet(name, _content_ids(pixels), list(pixels), labels.astype(np.int64), classes)
+    return labels.astype(np.int64), classes
 
 
-def _channels_last(images: NDArray[np.generic], name: str) -> NDArray[np.uint8]:
+def channels_last(images: NDArray[np.generic], name: str) -> NDArray[np.uint8]:
     if images.dtype != np.uint8:
         raise RobustcheckError(
             f"The images of {name} must be uint8, 0 to 255, got {images.dtype}. "
@@ -70,12 +81,6 @@ def _channels_last(images: NDArray[np.generic], name: str) -> NDArray[np.uint8]:
     return np.ascontiguousarray(images, dtype=np.uint8)
 
 
-def _content_ids(images: NDArray[np.uint8]) -> list[str]:
+def content_ids(sources: Sequence[Source]) -> list[str]:
     """Rows have no names, and their positions shift as a set grows, so their content names them."""
-    seen = Counter[str]()
-    ids = []
-    for image in images:
-        name = digest(image)
-        seen[name] += 1
-        ids.append(name if seen[name] == 1 else f"{name}-{seen[name]}")
-    return ids
+    return numbered(map(content_digest, sources))

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 from PIL import Image, ImageOps
@@ -37,8 +38,8 @@ class Framing:
         return image.crop((left, top, left + self.crop[1], top + self.crop[0]))
 
 
-def read_image(path: Path) -> Image.Image:
-    with Image.open(path, formats=_FORMATS) as image:
+def read_image(file: Path | IO[bytes]) -> Image.Image:
+    with Image.open(file, formats=_FORMATS) as image:
         _check_size(image.height, image.width)
         ImageOps.exif_transpose(image, in_place=True)
         return to_rgb(image)

@@ -9,7 +9,7 @@ from robustcheck.data.imageset import ImageSet
 from robustcheck.errors import RobustcheckError, listing
 
 # The last few cannot be decoded. They are here so that such images are reported, not passed over.
-_SUFFIXES = frozenset(
+SUFFIXES = frozenset(
     ".jpg .jpeg .jpe .jfif .png .webp .bmp .gif .tif .tiff .ppm .pgm .pbm .pnm .jp2 .avif "  # noqa: SIM905
     ".heic .heif .jxl .dcm .dng".split()
 )
@@ -48,5 +48,5 @@ def image_files(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[
     for entry in _entries(folder):
         if entry.is_dir():
             yield from image_files(entry, above | {real})
-        elif entry.suffix.lower() in _SUFFIXES:
+        elif entry.suffix.lower() in SUFFIXES:
             yield entry

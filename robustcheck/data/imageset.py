@@ -1,7 +1,8 @@
 """A set of labelled images, whatever it was read from."""
 
+import io
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -13,7 +14,22 @@ from PIL import Image
 from robustcheck.data.decoding import read_image
 from robustcheck.digests import digest
 
-Source = Path | NDArray[np.uint8]  # a file, or H×W×3 or H×W pixels
+Source = Path | bytes | NDArray[np.uint8]  # a file, a file's content, or H×W×3 or H×W pixels
+
+
+def content_digest(source: Source) -> str:
+    content = source.read_bytes() if isinstance(source, Path) else source
+    return digest(np.frombuffer(content, np.uint8) if isinstance(content, bytes) else content)
+
+
+def numbered(names: Iterable[str]) -> list[str]:
+    """Tell repeats apart."""
+    seen = Counter[str]()
+    distinct = []
+    for name in names:
+        seen[name] += 1
+        distinct.append(name if seen[name] == 1 else f"{name}-{seen[name]}")
+    return distinct
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,15 +53,20 @@ class ImageSet:
 
     def image(self, position: int) -> Image.Image:
         source = self.sources[position]
-        return read_image(source) if isinstance(source, Path) else Image.fromarray(source).convert("RGB")
+        if isinstance(source, np.ndarray):
+            return Image.fromarray(source).convert("RGB")
+        return read_image(source if isinstance(source, Path) else io.BytesIO(source))
+
+    def content_keys(self) -> list[str]:
+        """An image keeps its key when renamed or moved, and gets another when edited or relabelled."""
+        titles = [self.classes[label].casefold() if self.classes else str(label) for label in self.labels]
+        return numbered(
+            digest(content_digest(s), title)[:12] for s, title in zip(self.sources, titles, strict=True)
+        )
 
     def fingerprint(self) -> str:
         """Changes when any image, label or class does. Reads files without decoding them."""
-        contents = (
-            np.frombuffer(source.read_bytes(), np.uint8) if isinstance(source, Path) else source
-            for source in self.sources
-        )
-        return digest([digest(content) for content in contents], self.labels, self.classes)
+        return digest([content_digest(source) for source in self.sources], self.labels, self.classes)
 
     def sample(self, seed: int, limit: int | None) -> "ImageSet":
         """A seeded shuffle, cut to `limit` images with each class keeping its share.

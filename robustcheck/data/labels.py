@@ -77,12 +77,12 @@ def _by_name(titles: list[str], model: str, classes: Classes) -> list[int]:
     for output, aliases in enumerate(classes):
         for alias in aliases:
             exact[alias].add(output)
-            loose[_loosely(alias)].add(output)
+            loose[loosely(alias)].add(output)
     # Where a model's classes are themselves numbers, a number is a name and never a position.
     numbered = any(alias.isdecimal() for alias in exact)
     outputs = []
     for title in titles:
-        matches = exact.get(title) or loose.get(_loosely(title))
+        matches = exact.get(title) or loose.get(loosely(title))
         if not matches and title.isdecimal() and not numbered:
             matches = {int(title)}
         if not matches:
@@ -95,7 +95,7 @@ def _by_name(titles: list[str], model: str, classes: Classes) -> list[int]:
     return outputs
 
 
-def _loosely(name: str) -> str:
+def loosely(name: str) -> str:
     """A name apart from letter case, separators, leading zeros and macOS's way of storing accents."""
     if name.isdecimal():
         return str(int(name))

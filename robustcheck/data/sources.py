@@ -1,14 +1,19 @@
 """From what a user calls their data to an `ImageSet`."""
 
+from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
 
+from torch.utils.data import Dataset
+
 from robustcheck.data import named
 from robustcheck.data.arrays import from_arrays, read_npz
+from robustcheck.data.datasets import read_dataset
 from robustcheck.data.folders import read_folder
 from robustcheck.data.imageset import ImageSet
+from robustcheck.data.listings import read_listing
 from robustcheck.data.named import Split
-from robustcheck.digests import digest
+from robustcheck.data.parquet import parquet_files, read_parquet
 from robustcheck.errors import RobustcheckError, unknown
 from robustcheck.settings import Settings
 
@@ -19,10 +24,13 @@ def open_data(source: object, settings: Settings, split: Split = "test") -> Imag
     """A name gives its `split`. A path or a pair of arrays is taken whole."""
     if isinstance(source, tuple) and len(source) == 2:
         return from_arrays(*source, name="arrays")
+    if isinstance(source, Dataset) or (
+        hasattr(source, "__getitem__") and not isinstance(source, str | bytes | Mapping)
+    ):
+        return read_dataset(source)
     if not isinstance(source, str | PathLike) or source == "":
         raise RobustcheckError(
-            "data must be a name, a path to class folders or an .npz file, or a pair (images, labels), "
-            f"got {source!r:.80}."
+            f"data must be a name, a path, a torch Dataset or a pair (images, labels), got {source!r:.80}."
         )
     if isinstance(source, str) and source in settings.data_paths:
         return _open_located(source, settings.path(settings.data_paths[source]), split)
@@ -32,7 +40,7 @@ def open_data(source: object, settings: Settings, split: Split = "test") -> Imag
         with settings.console():
             return named.download_cifar(source, split, settings.cache_folder("data"))
     path = settings.path(source)
-    if not path.exists():
+    if not _exists(path):
         advice = f"Nor does {path} exist. For a name, say where it lives with --robust-data NAME=PATH."
         raise unknown("data", str(source), [*named.NAMES, *settings.data_paths], advice)
     # Reports are shared, so they name the data without the machine's own folders.
@@ -41,17 +49,14 @@ def open_data(source: object, settings: Settings, split: Split = "test") -> Imag
 
 
 def data_key(source: object, settings: Settings) -> object:
-    """Equal for sources that are the same data within one run."""
+    """Equal for names and paths that are the same data within one run. None for data in memory."""
     if isinstance(source, str) and (source in named.NAMES or source in settings.data_paths):
         return source
-    if isinstance(source, str | PathLike):
-        return settings.path(source)
-    data = open_data(source, settings)
-    return digest(data.ids, data.labels, data.classes)
+    return settings.path(source) if isinstance(source, str | PathLike) else None
 
 
 def _open_located(name: str, path: Path, split: Split) -> ImageSet:
-    if not path.exists():
+    if not _exists(path):
         raise RobustcheckError(f"The data {name!r} is said to be in {path}, which does not exist.")
     if archive := named.CIFAR_FOLDERS.get(name):
         for folder in (path, path.parent):
@@ -68,9 +73,23 @@ def _open_located(name: str, path: Path, split: Split) -> ImageSet:
     return _open_path(path, name)
 
 
+def _exists(path: Path) -> bool:
+    return path.exists() or (path.suffix == ".parquet" and any(path.parent.glob(path.name)))
+
+
 def _open_path(path: Path, name: str) -> ImageSet:
     if path.is_dir():
-        return read_folder(path, name)
-    if path.suffix.lower() == ".npz":
-        return read_npz(path, name)
-    raise RobustcheckError(f"{path} is neither a folder of class folders nor an .npz file.")
+        files = parquet_files(path)
+        # A table of notes may lie among class folders.
+        classes = any(
+            entry.is_dir() and entry.name != "data" and entry.name[0] != "." for entry in path.iterdir()
+        )
+        return read_parquet(files, name) if files and not classes else read_folder(path, name)
+    match path.suffix.lower():
+        case ".npz":
+            return read_npz(path, name)
+        case ".csv" | ".tsv" | ".txt":
+            return read_listing(path, name)
+        case ".parquet":
+            return read_parquet([path] if path.exists() else sorted(path.parent.glob(path.name)), name)
+    raise RobustcheckError(f"{path} is not a folder of class folders, nor a .csv, .npz or .parquet file.")

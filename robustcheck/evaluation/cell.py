@@ -7,10 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robustcheck.corruptions.treatment import Treatment
-from robustcheck.errors import RobustcheckError
 from robustcheck.evaluation.grid import Grid
+from robustcheck.evaluation.judging import Baselines, Change, against_clean, clean_advice, judge, judge_drops
 from robustcheck.evaluation.subject import Subject
 from robustcheck.gates.bounds import RULES, Bound, Check, Point, enforce, limits
+from robustcheck.gates.flips import describe_flips
+from robustcheck.gates.intervals import Interval
 from robustcheck.gates.mce import Reference, alexnet
 from robustcheck.gates.metrics import Metrics, degradation_rate, robustness_index
 
@@ -18,7 +20,9 @@ from robustcheck.gates.metrics import Metrics, degradation_rate, robustness_inde
 class Cell:
     """The model runs when the first figure is read."""
 
-    def __init__(self, subject: Subject, grid: Grid, point: Point, rival: Subject | None) -> None:
+    def __init__(
+        self, subject: Subject, grid: Grid, point: Point, rival: Subject | None, baselines: Baselines
+    ) -> None:
         self.subject = subject
         self.grid = grid
         self.point = point
@@ -26,7 +30,9 @@ class Cell:
         self.model = subject.model.name
         self.data = subject.data.name
         self.corruption, self.group, self.severity = point
+        self._baselines = baselines
         self.checks: list[Check] = []
+        self.baseline_change: Change | None = None
 
     def __repr__(self) -> str:
         return f"<{self.model} {self.point}>"
@@ -42,6 +48,18 @@ class Cell:
     @property
     def parameters(self) -> dict[str, Any]:
         return dict(self.treatment.parameters)
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        """What was done to the images."""
+        return {
+            "suite": self.suite,
+            "corruption": self.corruption,
+            "severity": self.severity,
+            "parameters": self.parameters,
+            "corruption_version": self.treatment.corruption.version,
+            "jpeg_pass": self.treatment.saved_at,
+        }
 
     @property
     def clean(self) -> Metrics:
@@ -97,6 +115,32 @@ class Cell:
         return degradation_rate(self.corrupted.hits, clean_hits)
 
     @property
+    def accuracy_interval(self) -> Interval:
+        """At 95%, as are the others."""
+        return self.corrupted.accuracy_interval
+
+    @property
+    def clean_accuracy_interval(self) -> Interval:
+        return self.clean.accuracy_interval
+
+    @property
+    def index_interval(self) -> Interval:
+        self.subject.require_index()
+        return against_clean([self]).ratio_interval()
+
+    @property
+    def top5_accuracy(self) -> float:
+        return self.corrupted.top5_accuracy
+
+    @property
+    def balanced_accuracy(self) -> float:
+        return self.corrupted.balanced_accuracy
+
+    @property
+    def calibration_error(self) -> float:
+        return self.corrupted.calibration_error
+
+    @property
     def loss(self) -> float:
         return self.corrupted.loss
 
@@ -126,8 +170,7 @@ class Cell:
         return self.corrupted.confusion_matrix
 
     def _clean_hits(self) -> int:
-        if self.subject.refusal:
-            raise RobustcheckError(f"{self.model} on {self.data} has no index: {self.subject.refusal}")
+        self.subject.require_index()
         return self.clean.hits
 
     def check(
@@ -137,8 +180,12 @@ class Cell:
         min_accuracy: Bound = None,
         max_degradation: Bound = None,
         min_clean_accuracy: Bound = None,
+        confidence: float | None = None,
     ) -> None:
-        """Fail unless every bound holds. Each is a number, or a table by corruption, group or severity."""
+        """Fail unless every bound holds. Each is a number, or a table by corruption, group or severity.
+
+        With `confidence`, the whole of that interval must be within the bound.
+        """
         __tracebackhide__ = True
         bounds = {
             "min_index": min_index,
@@ -146,16 +193,33 @@ class Cell:
             "max_degradation": max_degradation,
             "min_clean_accuracy": min_clean_accuracy,
         }
-        checks = []
-        for limit in limits(bounds, self.grid.points):
-            if self.point in limit.points:
-                metric = RULES[limit.bound].metric
-                checks.append(
-                    Check(limit.bound, limit.value, metric.replace("_", " "), getattr(self, metric))
-                )
+        checks = [
+            judge(limit, [self], RULES[limit.bound].metric.replace("_", " "), confidence)
+            for limit in limits(bounds, self.grid.points)
+            if self.point in limit.points
+        ]
         self.checks += checks
-        context = (
-            f"Accuracy is {self.clean_accuracy:.1%} on {self.images} clean images of {self.data}, "
-            f"and {self.accuracy:.1%} under {self.treatment}."
+        enforce(f"{self.model} {self.point}", checks, lambda: self.explain(checks))
+
+    def check_baseline(self, *, max_drop: Bound) -> None:
+        """Fail if its accuracy, or clean accuracy, fell by more than `max_drop`: 0.02 is two points."""
+        __tracebackhide__ = True
+        (limit,) = (
+            each for each in limits({"max_drop": max_drop}, self.grid.points) if self.point in each.points
         )
-        enforce(f"{self.model} {self.point}", checks, context)
+        checks, lines, changes = judge_drops(self._baselines, self.subject, [(limit, [self], "accuracy")])
+        self.checks += checks
+        self.baseline_change = next(iter(changes), None)
+        enforce(f"{self.model} {self.point}", checks, lambda: lines)
+
+    def explain(self, checks: list[Check]) -> list[str]:
+        return [
+            f"Accuracy is {self.clean_accuracy:.1%} on {self.images} clean images of {self.data}, "
+            f"and {self.accuracy:.1%} under {self.treatment}.",
+            *(
+                clean_advice(self.subject, checks)
+                or describe_flips(
+                    self.clean.correct, self.corrupted, self.subject.data.ids, np.arange(self.images)
+                )
+            ),
+        ]

@@ -8,7 +8,9 @@ from robustcheck.data.archives import Archive
 from robustcheck.data.imageset import ImageSet
 from robustcheck.data.sources import data_key, open_data
 from robustcheck.data.store import ImageStore
+from robustcheck.digests import digest
 from robustcheck.evaluation.grid import Grid
+from robustcheck.evaluation.judging import Baselines
 from robustcheck.evaluation.subject import Subject
 from robustcheck.evaluation.summary import Summary
 from robustcheck.gates.outcomes import Outcomes
@@ -23,8 +25,10 @@ from robustcheck.training.zoo import load_or_train
 class Run:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
+        self._baselines = Baselines(settings)
         self._models: dict[object, tuple[Model, LoadedModel]] = {}
-        self._data: dict[object, ImageSet] = {}
+        self._sources: dict[object, tuple[object, ImageSet]] = {}
+        self._data: dict[str, ImageSet] = {}
         self._stores: dict[ImageSet, ImageStore] = {}
         self._subjects: dict[object, Subject] = {}
         self._clean_outcomes: dict[str, Outcomes] = {}
@@ -39,28 +43,31 @@ class Run:
         spec = as_model(model)
         # Equal strings are the same model. With the user's code only the very same Model is known to be,
         # and a new one takes the place of its namesake, so that a fixture's many copies do not pile up.
-        slot = spec if spec.scheme else (spec.name, spec.input_size)
-        if slot not in self._models or not (spec.scheme or self._models[slot][0] is spec):
+        slot = spec if spec.is_published else (spec.name, spec.input_size)
+        if slot not in self._models or not (spec.is_published or self._models[slot][0] is spec):
             if spec.scheme == "zoo":
                 self._models[slot] = spec, load_or_train(spec, self.settings, self.device)
             else:
-                self._models[slot] = spec, load_model(spec, self.settings)
+                self._models[slot] = spec, load_model(spec, self.settings, self.device)
         return self._models[slot][1]
 
     def data(self, source: object) -> ImageSet:
         if isinstance(source, ImageSet):
             return source
-        key = data_key(source, self.settings)
-        if key not in self._data:
-            self._data[key] = open_data(source, self.settings).sample(self.settings.seed, self.settings.limit)
-        return self._data[key]
+        known = self._sources.get(key := data_key(source, self.settings))
+        if known is None or (key is None and known[0] is not source):
+            images = open_data(source, self.settings).sample(self.settings.seed, self.settings.limit)
+            # A fixture may build the same images anew for each test.
+            identity = digest(images.name, images.ids, str(key) if key else images.fingerprint())
+            self._sources[key] = source, self._data.setdefault(identity, images)
+        return self._sources[key][1]
 
     def summary(self, model: object, data: object, grid: Grid) -> Summary:
         subject = self.subject(model, data, grid.masked, grid.archive)
         rival = (
             self.subject(grid.reference, subject.data, grid.masked, grid.archive) if grid.reference else None
         )
-        return Summary(subject, grid, rival)
+        return Summary(subject, grid, rival, self._baselines)
 
     def subject(
         self, model: object, data: object, masked: bool = False, archive: Archive | None = None

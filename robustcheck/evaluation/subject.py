@@ -1,7 +1,9 @@
 """One model on one set of images: the passes that its cells share."""
 
 from contextlib import closing
+from dataclasses import replace
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,11 +17,13 @@ from robustcheck.data.labels import Labels, is_synset, map_labels
 from robustcheck.data.store import ImageStore, Pixels
 from robustcheck.digests import digest
 from robustcheck.errors import RobustcheckError
+from robustcheck.evaluation import preflight
+from robustcheck.evaluation.scores import are_probabilities, outcomes_of, to_logits
 from robustcheck.gates import chance
 from robustcheck.gates.metrics import Metrics
 from robustcheck.gates.outcomes import Outcomes
 from robustcheck.models.loaded import LoadedModel
-from robustcheck.models.preprocessing import pair
+from robustcheck.models.preprocessing import Preprocessing, pair
 from robustcheck.models.running import Change, Runner
 
 
@@ -44,6 +48,7 @@ class Subject:
         self.archive = archive
         self._store = store
         self._seed = seed
+        self._device = device
         self._runner = Runner(model, device, seed)
         self._namesakes = namesakes
         self._passes: dict[object, Outcomes] = {}
@@ -91,6 +96,50 @@ class Subject:
     def refusal(self) -> str | None:
         return chance.refusal(self.clean)
 
+    def require_index(self) -> None:
+        if self.refusal:
+            verdict, causes = self.refusal.splitlines()
+            lines = [
+                f"{self.model.name} on {self.data.name} has no index: {verdict}",
+                *(self.diagnosis or [causes]),
+            ]
+            raise RobustcheckError("\n".join(lines))
+
+    @cached_property
+    def diagnosis(self) -> list[str]:
+        """Changes that would raise clean accuracy by much. Finding them takes a few short passes."""
+
+        def attempt(steps: Preprocessing) -> Metrics:
+            model = replace(self.model, preprocessing=steps)
+            trial = Subject(
+                model,
+                self._store,
+                masked=self.masked,
+                archive=self.archive,
+                device=self._device,
+                seed=self._seed,
+                namesakes={},
+            )
+            return trial.measure(None, preflight.TRIAL_IMAGES)
+
+        return preflight.diagnose(self.clean, self.model.preprocessing, attempt)
+
+    @cached_property
+    def image_keys(self) -> list[str]:
+        return self.data.content_keys()
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        """What must be the same for two results of it to be compared."""
+        return {
+            "model": self.model.name,
+            "data": self.data.name,
+            "working_size": self.working_size,
+            "absent_classes_masked": self.masked,
+            "archive": self.archive and self.archive.suite,
+            "precision": "fp32",
+        }
+
     @property
     def is_imagenet(self) -> bool:
         """Whether this is the 1,000-way task that AlexNet's published errors are for."""
@@ -109,6 +158,9 @@ class Subject:
             pixels, change = self._inputs(treatment)
             with closing(self._runner.scores(pixels[done:images], change)) as batches:
                 for scores in batches:
+                    # Whether lone scores are probabilities shows only over many images.
+                    if scores.shape[1] == 1:
+                        scores = torch.cat([scores, *batches])
                     parts.append(self._outcomes(scores.cpu(), done, str(treatment or "no corruption")))
                     done += len(scores)
             self._passes[key] = Outcomes.join(parts)
@@ -132,16 +184,15 @@ class Subject:
     def _labels_for(self, width: int) -> Labels:
         """Only the model's first answer tells for certain how many classes it has."""
         model = self.model
-        expected = len(self._labels.names) if self._labels else model.num_classes
+        expected = (
+            len(self._labels.names) if self._labels else model.num_classes and max(2, model.num_classes)
+        )
         if expected not in (None, width):
             raise RobustcheckError(f"{model.name} gives {width} scores an image, but has {expected} classes.")
-        if width < 2:
-            raise RobustcheckError(f"{model.name} gives {width} score an image. It must give one per class.")
         self._labels = self._labels or map_labels(self.data, model.name, model.class_aliases, width)
         return self._labels
 
     def _outcomes(self, scores: Tensor, start: int, condition: str) -> Outcomes:
-        labels = self._labels_for(scores.shape[1])
         if len(broken := (~scores.isfinite().all(1)).nonzero()):
             image = self.data.ids[start + int(broken[0])]
             raise RobustcheckError(
@@ -149,17 +200,11 @@ class Subject:
                 f"under {condition}. Check its weights and any division in its code."
             )
         if self._gives_probabilities is None:
-            self._gives_probabilities = bool((scores >= 0).all() and ((scores.sum(1) - 1).abs() < 1e-3).all())
-        if self._gives_probabilities:
-            scores = scores.clamp(min=torch.finfo(scores.dtype).tiny).log()
-        if self.masked:
-            present = torch.from_numpy(labels.present)
-            scores = torch.full_like(scores, -torch.inf).index_copy(1, present, scores[:, present])
-        predicted = scores.argmax(1).numpy()
-        log_shares = scores.log_softmax(1).numpy()
-        rows = np.arange(len(scores))
-        loss = -log_shares[rows, labels.targets[start + rows]]
-        return Outcomes(predicted, loss, np.exp(log_shares[rows, predicted]))
+            self._gives_probabilities = are_probabilities(scores)
+        logits = to_logits(scores, self._gives_probabilities)
+        labels = self._labels_for(logits.shape[1])
+        targets = labels.targets[start : start + len(scores)]
+        return outcomes_of(logits, targets, labels.present if self.masked else None)
 
 
 def _pass_key(treatment: Treatment) -> object:

@@ -1,32 +1,43 @@
 """One model over the whole declared grid: the `robustness_summary` fixture."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from statistics import mean
 
 from robustcheck.errors import RobustcheckError
+from robustcheck.evaluation.breaking import BreakingPoint, find_breaking_point
 from robustcheck.evaluation.cell import Cell
 from robustcheck.evaluation.grid import Grid
+from robustcheck.evaluation.judging import Baselines, Change, against_clean, judge, judge_drops
 from robustcheck.evaluation.subject import Subject
 from robustcheck.gates.bounds import RULES, Bound, Check, Limit, enforce, limits
+from robustcheck.gates.intervals import Interval
 from robustcheck.gates.mce import Comparison, mean_corruption_error
 
 
 class Summary:
     """Reading a figure runs whichever cells have not run yet."""
 
-    def __init__(self, subject: Subject, grid: Grid, rival: Subject | None) -> None:
+    def __init__(self, subject: Subject, grid: Grid, rival: Subject | None, baselines: Baselines) -> None:
         self.subject = subject
         self.grid = grid
         self.model = subject.model.name
         self.data = subject.data.name
-        self.cells = [Cell(subject, grid, point, rival) for point in grid.points]
+        self.cells = [Cell(subject, grid, point, rival, baselines) for point in grid.points]
+        self._baselines = baselines
         self.checks: list[Check] = []
+        self.baseline_change: Change | None = None
+        self.breaking_points: list[BreakingPoint] = []
 
     def __repr__(self) -> str:
         return f"<{self.model} over {len(self.cells)} cells>"
 
+    @property
+    def uses_grid(self) -> bool:
+        """False for a test that only looked for breaking points, which need no cell."""
+        return bool(self.checks) or not self.breaking_points or all(cell.is_measured for cell in self.cells)
+
     def complete(self) -> None:
-        for cell in self.cells:
+        for cell in self.cells if self.uses_grid else []:
             cell.complete()
 
     @property
@@ -40,6 +51,15 @@ class Summary:
     @property
     def mean_index(self) -> float:
         return mean(cell.index for cell in self.cells)
+
+    @property
+    def mean_accuracy_interval(self) -> Interval:
+        return against_clean(self.cells).interval("accuracy")
+
+    @property
+    def mean_index_interval(self) -> Interval:
+        self.subject.require_index()
+        return against_clean(self.cells).ratio_interval()
 
     @property
     def worst(self) -> Cell:
@@ -98,6 +118,7 @@ class Summary:
         min_worst_index: Bound = None,
         max_mce: float | None = None,
         max_relative_mce: float | None = None,
+        confidence: float | None = None,
     ) -> None:
         """Bound means: a number that of the whole grid, a table's entry that of the cells it matches."""
         __tracebackhide__ = True
@@ -110,27 +131,55 @@ class Summary:
             "max_mce": max_mce,
             "max_relative_mce": max_relative_mce,
         }
-        checks = [self._judge(limit) for limit in limits(bounds, self.grid.points)]
+        checks = [self._judge(limit, confidence) for limit in limits(bounds, self.grid.points)]
         self.checks += checks
-        context = (
-            f"Accuracy is {self.clean_accuracy:.1%} on clean images of {self.data}. "
-            f"The worst cell is {self.worst.point}, at {self.worst.accuracy:.1%}."
+        enforce(
+            self._title,
+            checks,
+            lambda: [f"The worst cell is {self.worst.point}.", *self.worst.explain(checks)],
         )
-        enforce(f"{self.model} over {len(self.cells)} cells", checks, context)
 
-    def _judge(self, limit: Limit) -> Check:
+    def check_baseline(self, *, max_drop: Bound) -> None:
+        """Fail if mean accuracy, or clean accuracy, fell by more than `max_drop`: 0.02 is two points."""
+        __tracebackhide__ = True
+        spread = limits({"max_drop": max_drop}, self.grid.points)
+        groups = [(limit, self._under(limit), _figure(limit, "accuracy")) for limit in spread]
+        checks, lines, changes = judge_drops(self._baselines, self.subject, groups)
+        self.checks += checks
+        self.baseline_change = changes[0] if len(changes) == 2 else None
+        enforce(self._title, checks, lambda: lines)
+
+    def breaking_point(
+        self, corruption: str, *, min_index: float, values: Sequence[float] | None = None
+    ) -> BreakingPoint:
+        """Find the strength at which the index falls under `min_index`. It need not be one in the grid."""
+        self.breaking_points.append(find_breaking_point(self.subject, corruption, min_index, values))
+        return self.breaking_points[-1]
+
+    @property
+    def _title(self) -> str:
+        return f"{self.model} over {len(self.cells)} cells"
+
+    def _under(self, limit: Limit) -> list[Cell]:
+        return [cell for cell in self.cells if cell.point in limit.points]
+
+    def _judge(self, limit: Limit, confidence: float | None) -> Check:
         metric = RULES[limit.bound].metric
         if metric.endswith("mce"):
-            if limit.keys:
-                raise RobustcheckError(f"{limit.bound} must be one number: mCE is over the whole suite.")
-            return Check(
-                limit.bound, limit.value, metric.replace("_", " ").replace("ce", "CE"), getattr(self, metric)
-            )
-        cells = [cell for cell in self.cells if cell.point in limit.points]
+            if limit.keys or confidence is not None:
+                raise RobustcheckError(
+                    f"{limit.bound} must be one number, and has no interval for confidence=."
+                )
+            figure = "mCE" if metric == "mce" else "relative mCE"
+            return Check(limit.bound, limit.value, figure, getattr(self, metric))
         if limit.bound == "min_worst_index":
-            worst = min(cells, key=lambda cell: cell.index)
-            return Check(limit.bound, limit.value, f"worst index ({worst.point})", worst.index)
-        value = mean(getattr(cell, metric) for cell in cells)
-        scope = " ".join(f"severity {key}" if key.isdecimal() else key for key in limit.keys)
-        figure = "clean accuracy" if metric == "clean_accuracy" else f"{scope} mean {metric}".strip()
-        return Check(limit.bound, limit.value, figure, value)
+            checks = [
+                judge(limit, [cell], f"worst index ({cell.point})", confidence) for cell in self._under(limit)
+            ]
+            return min(checks, key=lambda check: (check.passed, check.value))
+        return judge(limit, self._under(limit), _figure(limit, metric), confidence)
+
+
+def _figure(limit: Limit, metric: str) -> str:
+    scope = " ".join(f"severity {key}" if key.isdecimal() else key for key in limit.keys)
+    return "clean accuracy" if metric == "clean_accuracy" else f"{scope} mean {metric}".strip()

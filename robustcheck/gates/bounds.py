@@ -1,6 +1,6 @@
 """Bounds, as numbers or tables, and their verdicts."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import count
 from math import inf, isfinite
@@ -37,6 +37,7 @@ RULES = {
     "min_index": Rule("index", 0, 2, "a ratio from 0 to 2, such as 0.7"),
     "max_degradation": Rule("degradation", -inf, 100, "a percentage of at most 100"),
     "min_worst_index": Rule("index", 0, 2, "a ratio from 0 to 2, such as 0.7"),
+    "max_drop": Rule("drop", 0, 0.99, "a fraction under 1, where 0.02 is two points"),
     "max_mce": Rule("mce", 0, inf, "a percentage, such as 80"),
     "max_relative_mce": Rule("relative_mce", -inf, inf, "a percentage, such as 110"),
 }
@@ -57,30 +58,47 @@ class Check:
     limit: float
     figure: str
     value: float
+    # With these, it is the interval's worse end that must clear the limit.
+    confidence: float | None = None
+    interval: tuple[float, float] | None = None
+    images_needed: int | None = None
+
+    def _clears(self, value: float) -> bool:
+        return value >= self.limit if self.bound.startswith("min_") else value <= self.limit
 
     @property
     def passed(self) -> bool:
-        return self.value >= self.limit if self.bound.startswith("min_") else self.value <= self.limit
+        return all(map(self._clears, (self.value, *(self.interval or ()))))
 
     def __str__(self) -> str:
         # Enough digits that a near miss does not read as 0.700 < 0.7.
         digits = next(n for n in count(3) if round(self.value, n) != self.limit or self.value == self.limit)
         signs = ("<", ">=") if self.bound.startswith("min_") else (">", "<=")
-        return f"{self.figure} {self.value:.{digits}f} {signs[self.passed]} {self.bound} {self.limit:g}"
+        holds = self._clears(self.value)
+        text = f"{self.figure} {self.value:.{digits}f} {signs[holds]} {self.bound} {self.limit:g}"
+        if self.interval and self.confidence:
+            span = (
+                f"its {100 * self.confidence:g}% interval is {self.interval[0]:.3f} to {self.interval[1]:.3f}"
+            )
+            text += f", but {span}" if holds and not self.passed else f", and {span}"
+            if holds and not self.passed:
+                enough = f"about {self.images_needed:,}" if self.images_needed else "no practical number of"
+                text += f" ({enough} images would settle it)"
+        return text
 
 
 def limits(bounds: Mapping[str, Bound], points: Sequence[Point]) -> list[Limit]:
     """Spread each bound over `points`, so that every point has one number and every number a point."""
     given = {name: bound for name, bound in bounds.items() if bound is not None}
     if not given:
-        raise RobustcheckError(f"check() with no bound would check nothing. Give one of {listing(bounds)}.")
+        raise RobustcheckError(f"A check with no bound would check nothing. Give one of {listing(bounds)}.")
     return [limit for name, bound in given.items() for limit in _spread(name, bound, (), points)]
 
 
 def _spread(name: str, bound: object, keys: tuple[str, ...], points: Sequence[Point]) -> list[Limit]:
     place = name + "".join(f"[{key}]" for key in keys)
     if not isinstance(bound, Mapping):
-        return [Limit(name, _number(place, bound, RULES[name]), keys, points)]
+        return [Limit(name, checked_number(place, bound, RULES[name]), keys, points)]
     # TOML and JSON store a severity as text.
     table = {str(key): value for key, value in bound.items()}
     if len(table) < len(bound):
@@ -100,7 +118,7 @@ def _spread(name: str, bound: object, keys: tuple[str, ...], points: Sequence[Po
     return [limit for key in table for limit in _spread(name, table[key], (*keys, key), governed[key])]
 
 
-def _number(place: str, bound: object, rule: Rule) -> float:
+def checked_number(place: str, bound: object, rule: Rule) -> float:
     if isinstance(bound, bool) or not isinstance(bound, Real):
         raise RobustcheckError(
             f"{place} must be a number, or a dict by corruption, group or severity, got {bound!r}."
@@ -110,8 +128,8 @@ def _number(place: str, bound: object, rule: Rule) -> float:
     return float(bound)
 
 
-def enforce(subject: str, checks: Sequence[Check], context: str) -> None:
+def enforce(subject: str, checks: Sequence[Check], explain: Callable[[], list[str]]) -> None:
     """Fail with the whole verdict on the first line, which is all that pytest's short summary shows."""
     __tracebackhide__ = True
     if failed := [check for check in checks if not check.passed]:
-        raise AssertionError(f"{subject}: {'; '.join(map(str, failed))}\n{context}")
+        raise AssertionError("\n".join([f"{subject}: {'; '.join(map(str, failed))}", *explain()]))

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robustcheck.data.labels import Labels
+from robustcheck.gates.intervals import Interval, proportion_interval
 from robustcheck.gates.outcomes import Outcomes
 
 
@@ -38,6 +39,25 @@ class Metrics:
     @property
     def accuracy(self) -> float:
         return self.hits / self.images
+
+    @property
+    def accuracy_interval(self) -> Interval:
+        return proportion_interval(self.hits, self.images)
+
+    @property
+    def top5_accuracy(self) -> float:
+        return float(np.mean(self.outcomes.rank < 5))
+
+    @property
+    def balanced_accuracy(self) -> float:
+        return self.recall
+
+    @property
+    def calibration_error(self) -> float:
+        """The mean gap between confidence and accuracy, over 15 equal ranges of confidence."""
+        confidence = self.outcomes.confidence.astype(np.float64)
+        ranges = np.ceil(confidence * 15).astype(int).clip(1, 15)
+        return float(np.abs(np.bincount(ranges, confidence - self.correct)).sum() / self.images)
 
     @property
     def loss(self) -> float:

@@ -10,6 +10,7 @@ class Outcomes(NamedTuple):
     predicted: NDArray[np.int64]
     loss: NDArray[np.float32]
     confidence: NDArray[np.float32]
+    rank: NDArray[np.int64]  # how many classes scored above the right one
 
     @property
     def images(self) -> int:

@@ -24,16 +24,22 @@ class LoadedModel:
     thread_safe: bool = False
     # For a model trained from a recipe: the recipe, its curves and how long it took.
     training: dict[str, Any] | None = field(default=None, repr=False)
+    # For a model whose weights torch cannot see.
+    file_digest: str | None = None
 
     @property
     def classes(self) -> list[str] | None:
         return [aliases[0] for aliases in self.class_aliases] if self.class_aliases else None
 
     def with_details(self, spec: Model) -> "LoadedModel":
+        steps = self.preprocessing
+        first = next((part for part in self.module.modules() if isinstance(part, nn.Conv2d)), None)
+        if first and first.in_channels == 1:
+            steps = replace(steps, channels="grey")
         return replace(
             self,
             name=spec.name,
-            preprocessing=self.preprocessing.with_details(spec),
+            preprocessing=steps.with_details(spec),
             class_aliases=[(name,) for name in spec.classes] if spec.classes else self.class_aliases,
             num_classes=spec.num_classes,
         )
@@ -42,4 +48,4 @@ class LoadedModel:
         # Reading each tensor in its storage order avoids a copy.
         tensors = (t.detach() for t in chain(self.module.parameters(), self.module.buffers()))
         flat = (t.permute(t.dim_order()).contiguous().view(-1) for t in tensors if t.numel())
-        return digest([digest(tensor.cpu().view(torch.uint8).numpy()) for tensor in flat])
+        return self.file_digest or digest([digest(tensor.cpu().view(torch.uint8).numpy()) for tensor in flat])

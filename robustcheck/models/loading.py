@@ -11,22 +11,36 @@ from torch import nn
 from robustcheck.data.labels import Classes, imagenet_classes
 from robustcheck.errors import RobustcheckError, unknown
 from robustcheck.models.checkpoints import load_checkpoint
+from robustcheck.models.huggingface import load_huggingface
 from robustcheck.models.loaded import LoadedModel
 from robustcheck.models.preprocessing import Preprocessing, pair
+from robustcheck.models.runtimes import Function, load_onnx
 from robustcheck.models.spec import Model
 from robustcheck.settings import Settings
 
 
-def load_model(spec: Model, settings: Settings) -> LoadedModel:
-    build = {"timm": _from_timm, "torchvision": _from_torchvision, None: _from_code}[spec.scheme]
+def load_model(spec: Model, settings: Settings, device: torch.device) -> LoadedModel:
     # Initialising weights draws from the global generator, which is the user's.
     with torch.random.fork_rng(devices=[]):
-        model = build(spec)
+        model = _build(spec, settings, device)
     if spec.checkpoint is not None:
-        load_checkpoint(model.module, settings.path(spec.checkpoint), spec.name)
-    if spec.scheme:
+        load_checkpoint(model.module, settings.path(spec.checkpoint), spec.name, spec.checkpoint_key)
+    if spec.is_published:
         make_ready(model.module)
     return model.with_details(spec)
+
+
+def _build(spec: Model, settings: Settings, device: torch.device) -> LoadedModel:
+    match spec.scheme:
+        case "timm":
+            return _from_timm(spec)
+        case "torchvision":
+            return _from_torchvision(spec)
+        case "hf":
+            return load_huggingface(spec, settings)
+        case "onnx":
+            return load_onnx(spec.name, settings.path(spec.source), device)
+    return LoadedModel(spec.name, Function(spec.predict)) if spec.predict else _from_code(spec)
 
 
 def make_ready(module: nn.Module) -> nn.Module:
@@ -59,6 +73,8 @@ def _from_timm(spec: Model) -> LoadedModel:
     name = spec.source.partition(":")[2]
     published = spec.checkpoint is None
     options: dict[str, Any] = {} if published or not spec.num_classes else {"num_classes": spec.num_classes}
+    if spec.channels == "grey":
+        options["in_chans"] = 1
     size = spec.crop or spec.input_size
     if size and name.partition(".")[0] in timm.list_models():
         config = timm.get_pretrained_cfg(name.partition(".")[0])
@@ -83,8 +99,9 @@ def timm_preprocessing(module: nn.Module, spec: Model | None = None) -> Preproce
     if config["crop_mode"] == "border" and spec and spec.resize is None:
         raise RobustcheckError(f"{spec.name} pads its images, which is not supported. Give it a resize=.")
     height, width = (math.floor(side / config["crop_pct"]) for side in size)
+    mean, std = ((*config[key],) * (3 // len(config[key])) for key in ("mean", "std"))
     resize = (height, width) if config["crop_mode"] == "squash" else max(height, width)
-    return Preprocessing(tuple(config["mean"]), tuple(config["std"]), size, resize, config["interpolation"])
+    return Preprocessing(mean, std, size, resize, config["interpolation"])
 
 
 def _from_torchvision(spec: Model) -> LoadedModel:
@@ -139,7 +156,8 @@ def _from_code(spec: Model) -> LoadedModel:
         signature.bind(**options)
     except TypeError as error:
         raise RobustcheckError(
-            f"Cannot build {spec.name}: {error}. Pass the module itself, or a function with no arguments."
+            f"Cannot build {spec.name}: {error}. Pass the module, or a function that takes nothing and "
+            "builds it. A function of images goes in predict=."
         ) from None
     module = spec.source(**options)
     if not isinstance(module, nn.Module):

@@ -22,6 +22,7 @@ class Preprocessing:
     input_size: Size | None = None
     resize: int | Size | None = None
     interpolation: str = "bilinear"
+    channels: str = "rgb"
 
     @property
     def framing(self) -> Framing | None:
@@ -44,7 +45,9 @@ class Preprocessing:
             raise RobustcheckError(
                 f"{spec.name} cannot crop {size} from resize={resize}. Give a smaller crop=."
             )
-        given: dict[str, Any] = {field: getattr(spec, field) for field in ("mean", "std", "interpolation")}
+        given: dict[str, Any] = {
+            field: getattr(spec, field) for field in ("mean", "std", "interpolation", "channels")
+        }
         return replace(self, input_size=size, resize=resize, **{k: v for k, v in given.items() if v})
 
     def _resize_for(self, size: Size | None) -> int | Size | None:
@@ -56,9 +59,23 @@ class Preprocessing:
         )
         return (height, width) if isinstance(self.resize, tuple) else max(height, width)
 
+    def before_corruption(self, images: Tensor) -> Tensor:
+        if self.channels != "grey":
+            return images
+        red, green, blue = images.int().split(1, dim=1)  # Pillow's weights
+        grey: Tensor = (red * 19595 + green * 38470 + blue * 7471 + 32768) >> 16
+        return grey.to(torch.uint8).expand_as(images)
+
     def __call__(self, images: Tensor) -> Tensor:
         """From uint8 N×3×H×W at the working size to the model's float32 input."""
-        batch = images.float()
+        # One channel of a corrupted grey image has the noise's full strength. A mean of three would not.
+        batch = (
+            images[:, 1:2]
+            if self.channels == "grey"
+            else images.flip(1)
+            if self.channels == "bgr"
+            else images
+        ).float()
         if self.input_size and images.shape[2:] != self.input_size:
             if self.interpolation == "nearest":
                 batch = interpolate(batch, self.input_size, mode="nearest-exact")
@@ -69,7 +86,7 @@ class Preprocessing:
         mean, std = torch.tensor([self.mean, self.std], dtype=batch.dtype, device=batch.device)[
             ..., None, None
         ]
-        return batch.div_(255).sub_(mean).div_(std)
+        return batch.div_(255).sub_(mean[: batch.shape[1]]).div_(std[: batch.shape[1]])
 
 
 def pair(size: int | Sequence[int]) -> Size:

@@ -81,6 +81,7 @@ class Runner:
         def run(start: int) -> Tensor:
             with torch.no_grad():
                 batch = torch.tensor(images[start : start + size], device=self._device)
+                batch = self._model.preprocessing.before_corruption(batch)
                 inputs = self._model.preprocessing(change(batch) if change else batch)
                 with WinogradConvolutions(kernels) if kernels else nullcontext():
                     output = module(inputs.contiguous(memory_format=self._layout))
@@ -105,6 +106,9 @@ class Runner:
         output = getattr(output, "logits", output)
         if isinstance(output, tuple | list) and output:
             output = output[0]
+        # A lone score an image may come squeezed. Whole numbers there are class labels, not scores.
+        if isinstance(output, Tensor) and output.ndim < 2 and output.is_floating_point():
+            output = output.reshape(-1, 1) if output.numel() == count else output[None]
         if isinstance(output, Tensor) and output.ndim == 2 and len(output) == count:
             return output.float()
         got = f"shape {tuple(output.shape)}" if isinstance(output, Tensor) else type(output).__name__

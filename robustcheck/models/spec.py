@@ -1,15 +1,18 @@
 """`robustcheck.Model`. Markers build these at import, so nothing heavy is imported here."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from math import isfinite
+from os import PathLike
+from pathlib import PurePath
 from typing import Any
 
 from robustcheck.errors import RobustcheckError, unknown, whole_number
 from robustcheck.settings import StrPath
 
-SCHEMES = ("timm", "torchvision", "zoo")
+SCHEMES = ("timm", "torchvision", "hf", "zoo")
+CHANNELS = ("rgb", "bgr", "grey")
 INTERPOLATIONS = ("bilinear", "bicubic", "nearest")
 
 
@@ -17,14 +20,18 @@ INTERPOLATIONS = ("bilinear", "bicubic", "nearest")
 class Model:
     """A model with the details that its source does not carry.
 
-    `source` is "timm:NAME", "torchvision:NAME", "zoo:RECIPE", a module, or a function or class that
-    builds one. Your own module needs `mean` and `std`. Sizes are a number or (height, width).
+    `source` is "timm:NAME", "torchvision:NAME", "hf:NAME", "zoo:RECIPE", an .onnx file, a module, or a
+    function or class that builds one. `predict` instead takes a function from a normalised batch to scores.
+    A model of your own needs `mean` and `std`. Sizes are a number or (height, width).
     """
 
-    source: Any
+    source: Any = None
     _: KW_ONLY
     name: str = ""
     checkpoint: StrPath | None = None
+    checkpoint_key: str | None = None
+    predict: Callable[[Any], Any] | None = None
+    channels: str | None = None
     num_classes: int | None = None
     classes: Sequence[str] | None = None
     input_size: int | Sequence[int] | None = None
@@ -35,19 +42,11 @@ class Model:
     std: float | Sequence[float] | None = None
 
     def __post_init__(self) -> None:
-        if isinstance(self.source, str):
-            if self.scheme not in SCHEMES or not self.source.partition(":")[2]:
-                raise RobustcheckError(
-                    f"A model string must be timm:NAME, torchvision:NAME or zoo:RECIPE, got {self.source!r}. "
-                    "For a file of weights, use Model(YourClass, checkpoint=PATH, mean=..., std=...)."
-                )
-        elif not callable(self.source):
-            raise RobustcheckError(
-                "A model must be a string, a torch module, or a function or class that builds one, "
-                f"got {type(self.source).__name__}."
-            )
-        self._set("name", str(self.name or _default_name(self.source)))
-        if self.scheme is None and (self.mean is None or self.std is None):
+        self._check_source()
+        self._set("name", str(self.name or _default_name(self.predict or self.source)))
+        if self.channels not in (None, *CHANNELS):
+            raise unknown("value for channels:", self.channels, CHANNELS)
+        if not self.is_published and (self.mean is None or self.std is None):
             raise RobustcheckError(
                 f"{self.name} needs the normalisation that it was trained with: Model(..., mean=, "
                 "std=). For a model that takes pixels from 0 to 1, give mean=0, std=1."
@@ -57,9 +56,45 @@ class Model:
         self._tidy_numbers()
         self._tidy_classes()
 
+    def _check_source(self) -> None:
+        if (self.source is None) == (self.predict is None):
+            raise RobustcheckError("A Model needs either a source or predict=, and not both.")
+        if self.scheme in ("predict", "onnx", "zoo") and self.checkpoint is not None:
+            raise RobustcheckError(
+                f"A model of kind {self.scheme} brings its own weights. Leave out checkpoint=."
+            )
+        if isinstance(self.source, str | PathLike):
+            if self.scheme is None:
+                raise RobustcheckError(
+                    "A model string must be timm:NAME, torchvision:NAME, hf:NAME, "
+                    "zoo:RECIPE or an .onnx file, "
+                    f"got {self.source!r}. For weights, use Model(YourClass, checkpoint=PATH, "
+                    "mean=..., std=...)."
+                )
+        elif not callable(code := self.source if self.predict is None else self.predict):
+            raise RobustcheckError(
+                "A model must be a string, a torch module, or a function or class that builds one, "
+                f"got {type(code).__name__}."
+            )
+
     @property
     def scheme(self) -> str | None:
-        return self.source.partition(":")[0] if isinstance(self.source, str) else None
+        """How it is loaded. None is a module, or code that builds one."""
+        if not isinstance(self.source, str | PathLike):
+            return None if self.predict is None else "predict"
+        scheme, _, rest = str(self.source).partition(":")
+        return (
+            scheme
+            if scheme in SCHEMES and rest
+            else "onnx"
+            if str(self.source).lower().endswith(".onnx")
+            else None
+        )
+
+    @property
+    def is_published(self) -> bool:
+        """Whether its string alone tells which weights it has."""
+        return self.scheme in SCHEMES
 
     def _set(self, field: str, value: object) -> None:
         object.__setattr__(self, field, value)
@@ -108,8 +143,8 @@ def as_model(model: object) -> Model:
 
 
 def _default_name(source: Any) -> str:
-    if isinstance(source, str):
-        return source
+    if isinstance(source, str | PathLike):
+        return PurePath(source).name if str(source).lower().endswith(".onnx") else str(source)
     source = getattr(source, "func", source)  # functools.partial
     return str(getattr(source, "__name__", type(source).__name__))
 

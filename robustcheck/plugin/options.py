@@ -28,6 +28,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         metavar="DIR",
         help="For trained models and downloads. Default: .robustcheck_cache.",
     )
+    add("--robust-baseline", metavar="FILE", help="What check_baseline compares with.")
+    add("--robust-save-baseline", metavar="FILE", help="Save this run's cells to FILE, and keep its others.")
     add("--robust-no-cache", action="store_true", help="Neither read nor write the cache.")
 
 

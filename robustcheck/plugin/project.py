@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import shlex
 import tomllib
 from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
@@ -27,7 +29,15 @@ GRID_KEYS = (
     "reference",
     "frost_photographs",
 )
-_RUN_KEYS = {"report": str, "seed": int, "limit": int, "device": str, "cache_dir": str, "data_paths": dict}
+_RUN_KEYS = {
+    "report": str,
+    "seed": int,
+    "limit": int,
+    "device": str,
+    "cache_dir": str,
+    "baseline": str,
+    "data_paths": dict,
+}
 
 
 class Project:
@@ -42,7 +52,10 @@ class Project:
         # pytest picks its rootdir before it knows our options, so it takes the DIR of
         # `--robust-report DIR` for a test path, and a DIR elsewhere drags the rootdir away.
         config, here = self.config, self.config.invocation_params.dir
-        values = [config.getoption(name) for name in ("robust_report", "robust_cache_dir")]
+        values = [
+            config.getoption(name)
+            for name in ("robust_report", "robust_cache_dir", "robust_baseline", "robust_save_baseline")
+        ]
         misread = any(value in config.invocation_params.args and (here / value).exists() for value in values)
         if not misread or config.inipath or config.getoption("rootdir"):
             return config.rootpath
@@ -75,8 +88,10 @@ class Project:
             limit=self._value("limit", None),
             device=self._value("device", "auto"),
             data_paths={**self.defaults.get("data_paths", {}), **located},
-            cache_dir=self._folder("cache_dir"),
+            cache_dir=self.location("cache_dir"),
             cache=not self.config.getoption("robust_no_cache"),
+            baseline=self.location("baseline"),
+            save_baseline=self.location("save_baseline"),
             console=self._console,
         )
         self.config.add_cleanup(settings.close)
@@ -90,13 +105,22 @@ class Project:
 
     @property
     def report_folder(self) -> Path | None:
-        return self._folder("report")
+        return self.location("report")
+
+    def rerun_command(self, item: pytest.Item) -> str:
+        """Runs one test as this run did."""
+        options = [f"--robust-data={name}={path}" for name, path in self.config.getoption("robust_data")]
+        for key in ("seed", "limit", "device", "baseline", "cache_dir"):
+            if (value := self.config.getoption(f"robust_{key}")) is not None:
+                options.append(f"--robust-{key.replace('_', '-')}={value}")
+        path = os.path.relpath(item.path, self.config.invocation_params.dir)
+        return shlex.join(["pytest", f"{path}::{item.nodeid.partition('::')[2]}", *options])
 
     def _value(self, key: str, default: Any) -> Any:
         option = self.config.getoption(f"robust_{key}")
         return self.defaults.get(key, default) if option is None else option
 
-    def _folder(self, key: str) -> Path | None:
+    def location(self, key: str) -> Path | None:
         if option := self.config.getoption(f"robust_{key}"):
             return self._typed_path(option)
         return self.root / Path(self.defaults[key]).expanduser() if key in self.defaults else None

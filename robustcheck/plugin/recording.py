@@ -58,6 +58,8 @@ class Recorder:
             if self._first:
                 self._first = False
                 entry.update(expected=self._selector.expected, notes=self._selector.notes)
+            if report.failed and hasattr(report.longrepr, "addsection"):
+                report.longrepr.addsection("rerun", self._project.rerun_command(item))  # type: ignore[union-attr]
             if error:
                 entry["message"] = (str(error.value).splitlines() or [error.typename])[0]
             setattr(report, ENTRY, json.dumps(entry))

@@ -25,7 +25,7 @@ class Reporter:
         self._results = Results()
         self._errors: list[str] = []
         self._document: Record | None = None
-        self._closing_line = ""
+        self._closing: list[str] = []
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if report.failed:
@@ -61,8 +61,9 @@ class Reporter:
         self._document = document if self._results.tests else None
         try:
             self._write(document)
+            self._save(document, exitstatus)
         except RobustcheckError as error:
-            self._closing_line = str(error) if exitstatus != pytest.ExitCode.USAGE_ERROR else ""
+            self._closing += [str(error)] if exitstatus != pytest.ExitCode.USAGE_ERROR else []
             session.exitstatus = exitstatus or pytest.ExitCode.TESTS_FAILED
 
     def _write(self, document: Record) -> None:
@@ -72,7 +73,15 @@ class Reporter:
             write_report(document, folder)
             here = self._config.invocation_params.dir
             shown = folder.relative_to(here) if folder.is_relative_to(here) else folder
-            self._closing_line = f"Report: {shown / 'report.md'}, with results.json beside it."
+            self._closing.append(f"Report: {shown / 'report.md'}, with results.json beside it.")
+
+    def _save(self, document: Record, exitstatus: pytest.ExitCode) -> None:
+        if path := self._project.location("save_baseline"):
+            from robustcheck.reporting.saving import save_results_as_baseline
+
+            if exitstatus not in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED):
+                raise RobustcheckError(f"{path} is left as it is: the run did not finish.")
+            self._closing += save_results_as_baseline(document, path, self._project.location("baseline"))
 
     def _partial_reasons(self, exitstatus: pytest.ExitCode) -> list[str]:
         ran = {name for name, test in self._results.tests.items() if test["outcome"] != "skipped"}
@@ -90,7 +99,7 @@ class Reporter:
         return reasons
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
-        if not (self._document or self._closing_line):
+        if not (self._document or self._closing):
             return
         terminalreporter.section("robustcheck")
         lines: list[str] = []
@@ -98,5 +107,5 @@ class Reporter:
             from robustcheck.reporting.terminal import terminal_lines
 
             lines += terminal_lines(self._document, self._config.get_terminal_writer().markup)
-        for line in [*lines, *self._selector.notes, *self._closing_line.splitlines()]:
+        for line in [*lines, *self._selector.notes, *self._closing]:
             terminalreporter.write_line(line)

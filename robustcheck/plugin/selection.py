@@ -108,17 +108,20 @@ class Selector:
     def _check_ready(self, any_gate: bool) -> None:
         """Find what would spoil the run before any model trains."""
         if not any_gate:
-            if self._config.getoption("robust_report"):
+            if self._config.getoption("robust_report") or self._config.getoption("robust_save_baseline"):
                 raise RobustcheckError(
-                    "No cells are selected, so --robust-report has nothing to report: "
+                    "No cells are selected, so there is nothing to report or save: "
                     "no selected test takes the robustness or robustness_summary fixture."
                 )
             return
+        from robustcheck.gates.baselines import Baseline
         from robustcheck.reporting.folder import check_report_folder
 
         self._project.run.device  # noqa: B018 - checks the settings and the device
         if folder := self._project.report_folder:
             check_report_folder(folder)
+        if path := self._project.location("save_baseline"):
+            Baseline(path)  # Only a baseline may be saved over.
 
 
 def _covered(item: pytest.Item, name: str) -> Iterable[str]:

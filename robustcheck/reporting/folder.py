@@ -1,10 +1,9 @@
 """The report folder."""
 
-import json
 from pathlib import Path
 
 from robustcheck.errors import RobustcheckError
-from robustcheck.files import write_atomically
+from robustcheck.files import json_by_lines, write_atomically
 from robustcheck.reporting.markdown import SIGNATURE, markdown_report
 from robustcheck.reporting.results import Record
 
@@ -32,7 +31,10 @@ def check_report_folder(folder: Path) -> None:
 def write_report(document: Record, folder: Path) -> None:
     check_report_folder(folder)
     try:
-        for name, text in (("results.json", _json(document)), ("report.md", markdown_report(document))):
+        for name, text in (
+            ("results.json", json_by_lines(document)),
+            ("report.md", markdown_report(document)),
+        ):
             write_atomically(folder / name, text.encode(errors="backslashreplace"))
     except OSError as error:
         raise _unwritable(folder, error) from error
@@ -40,14 +42,3 @@ def write_report(document: Record, folder: Path) -> None:
 
 def _unwritable(folder: Path, error: OSError) -> RobustcheckError:
     return RobustcheckError(f"Cannot write the report to {folder}: {error.strerror}. Choose another folder.")
-
-
-def _json(document: Record) -> str:
-    """One record a line: small enough to keep, and a diff shows which cells changed."""
-
-    def part(value: object) -> str:
-        if isinstance(value, list) and value:
-            return "[\n  " + ",\n  ".join(map(part, value)) + "\n ]"
-        return json.dumps(value, separators=(",", ":"), allow_nan=False)
-
-    return "{\n" + ",\n".join(f' "{key}": {part(value)}' for key, value in document.items()) + "\n}\n"

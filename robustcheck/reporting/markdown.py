@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from tabulate import tabulate
 
 from robustcheck.reporting.results import Record
-from robustcheck.reporting.views import GridView, grid_views, number, verdict_sentences
+from robustcheck.reporting.views import GridView, grid_views, number, verdict_sentences, with_interval
 
 SIGNATURE = "<!-- Written by robustcheck from results.json. The next run replaces this file. -->"
 
@@ -18,6 +18,9 @@ _GLOSSARY = """\
   Relative mCE first takes off each model's clean error. AlexNet's figures are for all of ImageNet-C.
 - **Loss**: mean cross-entropy.
 - **Precision, recall, F1**: plain means over the classes that have images.
+- **Top 5**: the share of images whose right class is among the five highest scores.
+- **Calibration**: the mean gap between confidence and accuracy, over 15 ranges of confidence.
+- **Ranges** in brackets are 95% intervals. The index's is paired: both accuracies are of the same images.
 - **Verdict**: the outcome of the cell's tests; *measured* where it had none."""
 
 
@@ -34,6 +37,9 @@ def _blocks(document: Record) -> Iterator[str]:
         yield _table(["Test", "Reason"], [[_text(t["name"]), _text(t["message"])] for t in failures], text=2)
     for view in grid_views(document):
         yield from _grid_blocks(view)
+    if points := document["breaking_points"]:
+        yield "## Breaking points"
+        yield "\n".join(f"- {_text(point['text'])}" for point in points)
     if run := document["run"]:
         yield "## What was run"
         versions = ", ".join(f"{name} {version}" for name, version in run["versions"].items())
@@ -67,9 +73,23 @@ def _grid_blocks(view: GridView) -> Iterator[str]:
         ],
         text=1,
     )
-    headers = ["Cell", "Parameters", "Accuracy", "Index", "Degradation", "Loss", "Precision", "Recall", "F1"]
-    clean = ["clean", "", *_figures(view.subject["clean"], "", ""), "", ""]
-    yield _table([*headers, "Bounds", "Verdict"], [clean, *map(_row, view.cells.values())], text=2)
+    headers = [
+        "Cell",
+        "Parameters",
+        "Accuracy",
+        "Index",
+        "Degradation",
+        "Loss",
+        "Precision",
+        "Recall",
+        "F1",
+        "Top 5",
+        "Calibration",
+    ]
+    clean = ["clean", "", *_figures(view.subject["clean"], "", ""), "", "", ""]
+    yield _table(
+        [*headers, "From baseline", "Bounds", "Verdict"], [clean, *map(_row, view.cells.values())], text=2
+    )
 
 
 def _brief(cell: Record | None) -> str:
@@ -84,15 +104,19 @@ def _row(cell: Record) -> list[str]:
     return [
         _text(f"{cell['corruption']}-{cell['severity']}"),
         _text(", ".join(f"{name}={value}" for name, value in cell["parameters"].items())),
-        *_figures(cell, number(cell["index"], ".3f"), degradation),
+        *_figures(cell, with_interval(cell, "index", ".3f"), degradation),
+        f"{-100 * cell['baseline']['drop'] + 0:+.1f} points" if cell["baseline"] else "",
         ", ".join(map(_bound, cell["checks"])),
         "**failed**" if cell["verdict"] == "failed" else cell["verdict"],
     ]
 
 
 def _figures(record: Record, index: str, degradation: str) -> list[str]:
-    others = (f"{record[name]:.3f}" for name in ("loss", "precision", "recall", "f1"))
-    return [f"{record['accuracy']:.1%}", index, degradation, *others]
+    others = (
+        f"{record[name]:.3f}"
+        for name in ("loss", "precision", "recall", "f1", "top5_accuracy", "calibration_error")
+    )
+    return [with_interval(record, "accuracy", ".1%"), index, degradation, *others]
 
 
 def _bound(check: Record) -> str:

@@ -28,7 +28,7 @@ class Journal:
 
     def entry(self, judged: Iterable[tuple[Summary, Cell | Summary]]) -> Record:
         """The records that are new, and for each of `judged` its id and its checks."""
-        entry: Record = {"subjects": [], "grids": [], "cells": [], "judged": []}
+        entry: Record = {"subjects": [], "grids": [], "cells": [], "breaking_points": [], "judged": []}
         for summary, item in judged:
             subject = item.subject
             if not subject.has_measured(None):
@@ -38,14 +38,20 @@ class Journal:
             if self._is_new(subject.id):
                 entry["subjects"].append(_subject(subject))
             grid_id = digest([_cell_id(cell) for cell in summary.cells])
-            if self._is_new(grid_id):
+            if summary.uses_grid and self._is_new(grid_id):
                 entry["grids"].append({"id": grid_id, **_grid(summary)})
             for cell in [item] if isinstance(item, Cell) else item.cells:
                 if cell.is_measured and self._is_new(_cell_id(cell)):
                     entry["cells"].append(_cell(cell))
-            checks = [{**asdict(check), "passed": check.passed} for check in item.checks]
+            for point in summary.breaking_points:
+                record = {"subject": subject.id, **asdict(point), "text": str(point)}
+                entry["breaking_points"].append({"id": digest(record), **record})
             entry["judged"].append(
-                {"id": _cell_id(item) if isinstance(item, Cell) else grid_id, "checks": checks}
+                {
+                    "id": _cell_id(item) if isinstance(item, Cell) else grid_id,
+                    "checks": [{**asdict(check), "passed": check.passed} for check in item.checks],
+                    "baseline": item.baseline_change and item.baseline_change.record(),
+                }
             )
         return entry
 
@@ -94,13 +100,10 @@ def _commit(run: Run) -> str | None:
 def _subject(subject: Subject) -> Record:
     return {
         "id": subject.id,
-        "model": subject.model.name,
-        "data": subject.data.name,
+        **subject.facts,
         "images": len(subject.data),
         "images_available": len(subject.data.whole),
-        "working_size": subject.working_size,
         "preprocessing": asdict(subject.model.preprocessing),
-        "absent_classes_masked": subject.masked,
         "index_refused": subject.refusal,
         "weights_digest": subject.weights,
         "data_digest": subject.data_digest,
@@ -108,6 +111,7 @@ def _subject(subject: Subject) -> Record:
         "clean": _figures(subject.clean),
         "classes": subject.clean.class_names,
         "image_ids": list(subject.data.ids),
+        "image_keys": subject.image_keys,
         "labels": subject.clean.targets.tolist(),
     }
 
@@ -139,29 +143,24 @@ def _cell(cell: Cell) -> Record:
     return {
         "model": cell.model,
         "data": cell.data,
-        "suite": cell.suite,
-        "corruption": cell.corruption,
-        "severity": cell.severity,
-        "parameters": cell.parameters,
+        **cell.facts,
         "clean_accuracy": cell.clean_accuracy,
         "index": cell.index if has_index else None,
         "degradation": cell.degradation if has_index else None,
+        "index_interval": cell.index_interval if has_index else None,
         "id": _cell_id(cell),
         "subject": cell.subject.id,
         "group": cell.group,
-        "corruption_version": cell.treatment.corruption.version,
-        "jpeg_pass": cell.treatment.saved_at,
         "reference": cell.reference and cell.reference._asdict(),
         **_figures(cell.corrupted),
     }
 
 
 def _figures(metrics: Metrics) -> dict[str, Any]:
+    names = ["images", "accuracy", "accuracy_interval", "top5_accuracy", "balanced_accuracy", "loss"]
+    names += ["precision", "recall", "f1", "calibration_error"]
     return {
-        **{
-            name: getattr(metrics, name)
-            for name in ("images", "accuracy", "loss", "precision", "recall", "f1")
-        },
+        **{name: getattr(metrics, name) for name in names},
         "correct": (metrics.correct.astype("u1") + ord("0")).tobytes().decode(),
         "confusions": metrics.confusions.tolist(),
     }

@@ -19,7 +19,9 @@ class Results:
     def __init__(self) -> None:
         self.tests: dict[str, Record] = {}
         self._run: Record | None = None
-        self._records: dict[str, dict[str, Record]] = {"subjects": {}, "grids": {}, "cells": {}}
+        self._records: dict[str, dict[str, Record]] = {
+            kind: {} for kind in ("subjects", "grids", "cells", "breaking_points")
+        }
 
     def add(self, entry: Record) -> None:
         self._run = self._run or entry.get("run")
@@ -36,13 +38,16 @@ class Results:
 
     def document(self, partial: Sequence[str] = (), errors: Sequence[str] = ()) -> Record:
         """`partial` gives the reasons why tests were left out, `errors` what went wrong outside them."""
-        verdicts: dict[str, list[tuple[str, list[Record]]]] = {}
+        verdicts: dict[str, list[Record]] = {}
         for test in self.tests.values():
             for item in test["judged"]:
-                verdicts.setdefault(item["id"], []).append((test["outcome"], item["checks"]))
+                verdicts.setdefault(item["id"], []).append({"outcome": test["outcome"], **item})
         cells = {key: _judged(cell, verdicts.get(key, [])) for key, cell in self._records["cells"].items()}
         grids = [
-            _judged({**grid, **_scores(grid, cells)}, verdicts.get(key, []))
+            _judged(
+                {**grid, **_scores(grid, cells, self._records["subjects"][grid["subject"]])},
+                verdicts.get(key, []),
+            )
             for key, grid in self._records["grids"].items()
         ]
         reasons = list(partial)
@@ -62,6 +67,7 @@ class Results:
             ],
             "grids": grids,
             "cells": list(cells.values()),
+            "breaking_points": list(self._records["breaking_points"].values()),
             "subjects": list(self._records["subjects"].values()),
         }
 
@@ -71,12 +77,16 @@ def _verdict(outcomes: Iterable[str]) -> str:
     return next((outcome for outcome in ("failed", "xfailed", "passed") if outcome in seen), "measured")
 
 
-def _judged(record: Record, verdicts: list[tuple[str, list[Record]]]) -> Record:
-    checks = [check for _, checks in verdicts for check in checks]
-    return {"verdict": _verdict(outcome for outcome, _ in verdicts), **record, "checks": checks}
+def _judged(record: Record, verdicts: list[Record]) -> Record:
+    return {
+        "verdict": _verdict(each["outcome"] for each in verdicts),
+        **record,
+        "checks": [check for each in verdicts for check in each["checks"]],
+        "baseline": next((each["baseline"] for each in verdicts if each["baseline"]), None),
+    }
 
 
-def _scores(grid: Record, cells: dict[str, Record]) -> Record:
+def _scores(grid: Record, cells: dict[str, Record], subject: Record) -> Record:
     """Whole-grid scores, which exist only when every declared cell has figures."""
     members = [cells[cell["id"]] for cell in grid["declared"] if cell["id"] in cells]
     complete = len(members) == len(grid["declared"])
@@ -86,9 +96,27 @@ def _scores(grid: Record, cells: dict[str, Record]) -> Record:
         "mean_accuracy": mean(cell["accuracy"] for cell in members) if complete else None,
         "mean_index": mean(cell["index"] for cell in members) if has_index else None,
         "worst": min(members, key=lambda cell: cell["accuracy"])["id"] if complete else None,
+        **(
+            _intervals(members, subject)
+            if has_index
+            else {"mean_accuracy_interval": None, "mean_index_interval": None}
+        ),
         "groups": _groups(members) if has_index else None,
         **_mce([cells[key] for key in grid["mce_cells"]] if complete else []),
     }
+
+
+def _intervals(cells: list[Record], subject: Record) -> Record:
+    # Every pytest run imports this module, and few get as far as needing these.
+    import numpy as np
+
+    from robustcheck.gates.intervals import Paired
+
+    clean, *corrupted = (
+        np.frombuffer(each["correct"].encode(), np.uint8) - ord("0") for each in (subject["clean"], *cells)
+    )
+    paired = Paired.of(clean, np.mean(corrupted, axis=0))
+    return {f"mean_{figure}_interval": paired.interval(figure) for figure in ("accuracy", "index")}
 
 
 def _groups(cells: list[Record]) -> Record:

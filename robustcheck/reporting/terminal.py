@@ -22,7 +22,9 @@ def terminal_lines(document: Record, markup: Markup) -> Iterator[str]:
         for start in range(0, len(view.severities), _COLUMNS):
             yield from _table(view, view.severities[start : start + _COLUMNS], markup).splitlines()
         yield ""
+    yield from _wrapped([f"{point['text']}." for point in document["breaking_points"]])
     if document["cells"]:
+        yield "Ranges are 95% intervals."
         yield "Cells give accuracy in % and the index (corrupted / clean). ! marks a failure."
     if document["tests"] or document["partial"] or document["errors"]:
         colour = {"failed": "red", "passed": "green"}.get(document["verdict"], "yellow")

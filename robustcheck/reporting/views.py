@@ -31,7 +31,8 @@ class GridView:
         if subject["images"] < subject["images_available"]:
             images += f" of {subject['images_available']:,}"
         height, width = subject["working_size"]
-        lines = [f"Clean accuracy {subject['clean']['accuracy']:.1%} on {images} images at {height}x{width}."]
+        clean = with_interval(subject["clean"], "accuracy", ".1%")
+        lines = [f"Clean accuracy {clean} on {images} images at {height}x{width}."]
         if grid["suite_follows_size"]:
             lines.append(f"No suite was named: {grid['suite']} is the default at that size.")
         if subject["absent_classes_masked"]:
@@ -43,12 +44,19 @@ class GridView:
         elif grid["mean_index"] is not None:
             worst = next(cell for cell in self.cells.values() if cell["id"] == grid["worst"])
             lines.append(
-                f"Mean accuracy {grid['mean_accuracy']:.1%}, mean index {grid['mean_index']:.3f}, "
+                f"Mean accuracy {with_interval(grid, 'mean_accuracy', '.1%')}, "
+                f"mean index {with_interval(grid, 'mean_index', '.3f')}, "
                 f"worst {worst['index']:.3f} ({worst['corruption']}-{worst['severity']})."
             )
             if len(grid["groups"]) > 1:
                 means = ", ".join(f"{name} {each['mean_index']:.3f}" for name, each in grid["groups"].items())
                 lines.append(f"Mean index by group: {means}.")
+        if changes := [each["baseline"] for each in (grid, *self.cells.values()) if each["baseline"]]:
+            lines.append(
+                f"Against the baseline, on {min(each['images'] for each in changes):,} images in "
+                "both, the largest "
+                f"drop is {100 * max(0, *(each['drop'] for each in changes)):.1f} points."
+            )
         if grid["mce"] is not None:
             relative = number(grid["relative_mce"], ".1f")
             lines.append(f"mCE {grid['mce']:.1f}, relative mCE {relative}, against {grid['mce_reference']}.")
@@ -75,6 +83,13 @@ def verdict_sentences(document: Record) -> list[str]:
     if document["partial"]:
         lines.append(f"Partial run: {'; '.join(document['partial_reasons'])}.")
     return [*lines, *document["errors"]]
+
+
+def with_interval(record: Record, figure: str, style: str) -> str:
+    if record[figure] is None:
+        return "n/a"
+    low, high = record[f"{figure}_interval"]
+    return f"{record[figure]:{style}} ({low:{style}} to {high:{style}})"
 
 
 def number(value: float | None, style: str) -> str:

@@ -15,8 +15,6 @@ from robustcheck.training.store import load_trained, save_trained
 
 
 def load_or_train(spec: Model, settings: Settings, device: torch.device) -> LoadedModel:
-    if spec.checkpoint is not None:
-        raise RobustcheckError(f"{spec.source} trains its own weights. Use timm:NAME with checkpoint=.")
     title = spec.source.partition(":")[2]
     recipe = find_recipe(title, settings.root)
     data = open_data(recipe.data, settings, "train")

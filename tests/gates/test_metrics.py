@@ -17,7 +17,7 @@ from tests.toys import CLASSES, Then, Tint, first_cell, refused, tint, tinted, w
 def measured(targets, predicted):
     zeros = np.zeros(len(targets), np.float32)
     labels = Labels(np.asarray(targets), list("abcdefghij"), np.unique(targets))
-    return Metrics(Outcomes(np.asarray(predicted), zeros, zeros), labels)
+    return Metrics(Outcomes(np.asarray(predicted), zeros, zeros, zeros), labels)
 
 
 def test_a_cells_figures_match_a_plain_computation():

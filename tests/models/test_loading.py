@@ -131,9 +131,9 @@ def test_names_come_from_the_source():
         return Tint()
 
     names = [
-        Model(source, mean=0, std=1, checkpoint="run7.pt").name for source in (Tint, Tint(), build, "zoo:a")
+        Model(source, mean=0, std=1, checkpoint="run7.pt").name for source in (Tint, Tint(), build, "timm:a")
     ]
-    assert names == ["Tint", "Tint", "build", "zoo:a"]
+    assert names == ["Tint", "Tint", "build", "timm:a"]
 
 
 @pytest.mark.parametrize(

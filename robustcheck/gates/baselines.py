@@ -1,0 +1,160 @@
+"""The baseline file: for each cell, which images were right."""
+
+import base64
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from filelock import FileLock
+from numpy.typing import NDArray
+
+from robustcheck.digests import digest
+from robustcheck.errors import RobustcheckError, listing
+from robustcheck.files import json_by_lines, write_atomically
+
+FORMAT = 1
+FEWEST_IMAGES = 30
+
+_NAME = ("model", "data", "suite", "corruption", "severity")
+# One name can have several of these side by side. A save replaces only the entry that agrees in them.
+_VARIANT = ("parameters", "working_size", "absent_classes_masked", "archive")
+_PROTOCOL = (*_VARIANT, "seed", "corruption_version", "jpeg_pass", "precision")
+
+
+@dataclass(frozen=True, eq=False)
+class Entry:
+    facts: dict[str, Any]
+    images: Sequence[str]  # keys made from each image's content and label
+    correct: NDArray[np.bool_]
+
+    @classmethod
+    def of(cls, images: Sequence[str], correct: NDArray[np.bool_], /, **facts: Any) -> "Entry":
+        """Clean images have no suite, corruption, severity or seed."""
+        return cls(
+            json.loads(json.dumps({key: facts.get(key) for key in (*_NAME, *_PROTOCOL)})), images, correct
+        )
+
+    def __str__(self) -> str:
+        model, data, suite, corruption, severity = (self.facts[key] for key in _NAME)
+        return f"{model} on {data}, {f'{corruption}-{severity} of {suite}' if corruption else 'clean'}"
+
+    @property
+    def key(self) -> str:
+        return json.dumps([self.facts[key] for key in (*_NAME, *_VARIANT)], sort_keys=True)
+
+    def on(self, images: Iterable[str]) -> NDArray[np.bool_]:
+        places = {image: at for at, image in enumerate(self.images)}
+        return self.correct[[places[image] for image in images]]
+
+    def differences(self, old: "Entry") -> list[str]:
+        changed = (key for key in _PROTOCOL if old.facts[key] != self.facts[key])
+        return [f"{key.replace('_', ' ')} was {old.facts[key]} and is {self.facts[key]}" for key in changed]
+
+
+class Baseline:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.entries = {entry.key: entry for entry in _read(path)} if path.exists() else {}
+
+    def counterpart(self, new: Entry) -> Entry:
+        """The entry that `new` can fairly be set against."""
+        advice = f"If that is intended, run with --robust-save-baseline {self.path.name} and commit the file."
+        if not self.path.exists():
+            raise RobustcheckError(
+                f"The baseline {self.path} does not exist. Make it with --robust-save-baseline."
+            )
+        namesakes = (old for old in self.entries.values() if str(old) == str(new))
+        old = self.entries.get(new.key) or next(namesakes, None)
+        if old is None:
+            held = dict.fromkeys(
+                " on ".join(str(each.facts[key]) for key in ("model", "data")) + f" ({each.facts['suite']})"
+                for each in self.entries.values()
+                if each.facts["suite"]
+            )
+            raise RobustcheckError(
+                f"{new} is not in the baseline, which has cells of {listing(held, 5)}. {advice}"
+            )
+        if differences := new.differences(old):
+            raise RobustcheckError(
+                f"{new} cannot be compared with the baseline: {'; '.join(differences)}. {advice}"
+            )
+        return old
+
+
+def shared_images(pairs: Sequence[tuple[Entry, Entry]], limited: bool) -> list[str]:
+    """The images that every old and new entry has, if those are enough to judge by."""
+    new = pairs[0][1]
+    common = set(new.images).intersection(*(old.images for old, _ in pairs))
+    stored = max(len(old.images) for old, _ in pairs)
+    needed = max(FEWEST_IMAGES, -(-(min(stored, len(new.images)) if limited else stored) // 2))
+    if len(common) < needed and not len(common) == stored == len(new.images):
+        raise RobustcheckError(
+            f"{new} shares only {len(common)} images with the baseline, and {needed} are needed: "
+            "the baseline has "
+            f"{stored} and this run {len(new.images)}. Use more of its images, or save a new baseline."
+        )
+    return [image for image in new.images if image in common]
+
+
+def save_baseline(path: Path, entries: Sequence[Entry], limited: bool, lock: Path) -> None:
+    """Add `entries` to the file, or replace their namesakes. All others stay."""
+    try:
+        with FileLock(lock):
+            kept = Baseline(path).entries
+            for new in entries:
+                if limited and new.key in kept and not set(kept[new.key].images) <= set(new.images):
+                    raise RobustcheckError(
+                        f"{path} is left as it is: saving would drop images from {new}. "
+                        "Save without --robust-limit."
+                    )
+                kept[new.key] = new
+            write_atomically(path, _text([kept[key] for key in sorted(kept)]).encode())
+    except OSError as error:
+        raise RobustcheckError(f"Cannot write the baseline {path}: {error.strerror}.") from error
+
+
+def _text(entries: list[Entry]) -> str:
+    """No dates and a fixed order, so that saving the same results again changes nothing."""
+    image_sets, cells = {}, []
+    for entry in entries:
+        images = sorted(entry.images)
+        image_sets[name := digest(images)] = " ".join(images)
+        bits = base64.b64encode(np.packbits(entry.on(images)).tobytes()).decode()
+        facts = {key: value for key, value in entry.facts.items() if value is not None}
+        cells.append(
+            {**facts, "accuracy": round(float(entry.correct.mean()), 6), "image_set": name, "correct": bits}
+        )
+    sets = [{"id": name, "images": images} for name, images in sorted(image_sets.items())]
+    return json_by_lines(
+        {"format": FORMAT, "generator": "robustcheck baseline", "cells": cells, "image_sets": sets}
+    )
+
+
+def _read(path: Path) -> list[Entry]:
+    try:
+        document = json.loads(path.read_text("utf-8-sig"))
+        if document["generator"] != "robustcheck baseline":
+            raise ValueError("it is another kind of file")
+        if document["format"] > FORMAT:
+            raise ValueError(
+                f"its format, {document['format']}, is newer than {FORMAT}, so upgrade robustcheck"
+            )
+        image_sets = {each["id"]: each["images"].split() for each in document["image_sets"]}
+        entries = []
+        for cell in document["cells"]:
+            images = image_sets[cell["image_set"]]
+            bits = np.frombuffer(base64.b64decode(cell["correct"], validate=True), np.uint8)
+            correct = np.unpackbits(bits, count=len(images)).astype(bool)
+            if len(bits) != -(-len(images) // 8) or abs(correct.mean() - cell["accuracy"]) > 1e-6:
+                raise ValueError("a cell's accuracy does not match its images")
+            entries.append(Entry.of(images, correct, **cell))
+    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+        reason = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise RobustcheckError(
+            f"Cannot use {path} as a baseline: {reason}. Restore it from version control, "
+            "or name another file."
+        ) from None
+    return entries

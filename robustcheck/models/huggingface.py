@@ -1,0 +1,85 @@
+"""`hf:` models: Hugging Face image classifiers, with their processor's steps and their labels."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+
+from robustcheck.data.labels import Classes, imagenet_classes
+from robustcheck.errors import RobustcheckError, listing, require
+from robustcheck.models.loaded import LoadedModel
+from robustcheck.models.preprocessing import Preprocessing, pair
+from robustcheck.models.spec import Model
+from robustcheck.settings import Settings
+
+_INTERPOLATIONS = {0: "nearest", 2: "bilinear", 3: "bicubic"}  # by Pillow's numbers
+
+
+def load_huggingface(spec: Model, settings: Settings) -> LoadedModel:
+    transformers = require("transformers", "huggingface")
+    place = spec.source.partition(":")[2]
+    place = str(settings.path(place)) if settings.path(place).is_dir() else place
+    described = spec.mean and spec.std and (spec.input_size or spec.crop or spec.resize)
+    try:
+        module, findings = transformers.AutoModelForImageClassification.from_pretrained(
+            place, trust_remote_code=False, output_loading_info=True
+        )
+        processor = (
+            None
+            if described
+            else transformers.AutoImageProcessor.from_pretrained(place, trust_remote_code=False)
+        )
+    except (OSError, ValueError, RuntimeError) as error:
+        raise RobustcheckError(f"Cannot load {spec.source}: {error}") from None
+    missing = [name for name in findings["missing_keys"] if not name.endswith("num_batches_tracked")]
+    if missing and spec.checkpoint is None:
+        raise RobustcheckError(
+            f"{spec.source} has no weights for {listing(sorted(missing), 3)}, which would be left random. "
+            "Use a model that was saved as an image classifier."
+        )
+    preprocessing = _preprocessing(processor, spec.source) if processor else Preprocessing()
+    return LoadedModel(spec.name, module, preprocessing, _classes(module.config.id2label))
+
+
+def _classes(labels: dict[int, str]) -> Classes | None:
+    names = [labels[output] for output in range(len(labels))]
+    if names[0] == "LABEL_0":  # the library's stand-in for no names
+        return None
+    if len(names) == 1000 and names[0].startswith("tench"):
+        return imagenet_classes()
+    return [(name,) for name in names]
+
+
+def _preprocessing(processor: Any, source: str) -> Preprocessing:
+    """Processors are code, so read their settings and then check the reading against one."""
+    settings = processor.to_dict()
+    size = dict(settings.get("size") or {})
+    probe = Image.fromarray(np.random.default_rng(0).integers(0, 256, (30, 45, 3), np.uint8)).resize(
+        (450, 300)
+    )
+    expected = processor(probe, return_tensors="pt")["pixel_values"]
+    crop = pair(expected.shape[-2:])
+    side = size.get("shortest_edge")
+    resizes: list[Any] = (
+        [int(side / (settings.get("crop_pct") or 1)), pair(side)]
+        if side
+        else [(size.get("height"), size.get("width"))]
+    )
+    scale = 255 * (settings.get("rescale_factor", 1 / 255) if settings.get("do_rescale", True) else 1)
+    mean, std = (
+        tuple((np.broadcast_to(settings[key] if settings.get("do_normalize") else plain, 3) / scale).tolist())
+        for key, plain in (("image_mean", 0), ("image_std", 1))
+    )
+    interpolation = _INTERPOLATIONS.get(settings.get("resample", 2), "bicubic")
+    for resize in resizes if size else []:
+        steps = Preprocessing(mean, std, crop, resize, interpolation)
+        assert steps.framing is not None
+        found = steps(torch.tensor(np.asarray(steps.framing.apply(probe))).permute(2, 0, 1)[None])
+        # Within a few grey levels: libraries round the crop's corner differently.
+        if found.shape == expected.shape and (found - expected).abs().mean() * max(std) * 255 < 6:
+            return steps
+    raise RobustcheckError(
+        f"The image processor of {source} does more than resize, crop and normalise. "
+        "Describe it with Model(resize=, crop=, mean=, std=)."
+    )

@@ -1,0 +1,86 @@
+"""Models that are not torch modules: any function, and ONNX files."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from robustcheck.digests import digest
+from robustcheck.errors import RobustcheckError, require
+from robustcheck.models.loaded import LoadedModel
+from robustcheck.models.preprocessing import Preprocessing
+
+_FLOATS = {"tensor(float)": np.float32, "tensor(float16)": np.float16, "tensor(double)": np.float64}
+
+
+class Function(nn.Module):
+    def __init__(self, predict: Callable[[Tensor], Any]) -> None:
+        super().__init__()
+        self.predict = predict
+
+    def forward(self, images: Tensor) -> Any:
+        scores = self.predict(images.contiguous())
+        rows = isinstance(scores, list) and not any(isinstance(row, Tensor) for row in scores)
+        return torch.tensor(np.asarray(scores)) if rows or isinstance(scores, np.ndarray) else scores
+
+
+class OnnxModel(nn.Module):
+    """Runs the file itself through ONNX Runtime, so that the gate tests what is deployed."""
+
+    def __init__(self, path: Path, device: torch.device) -> None:
+        super().__init__()
+        runtime = require("onnxruntime", "onnx")
+        providers: list[Any] = ["CPUExecutionProvider"]
+        if device.type == "cuda" and "CUDAExecutionProvider" in runtime.get_available_providers():
+            providers.insert(0, ("CUDAExecutionProvider", {"device_id": device.index or 0, "use_tf32": 0}))
+        options = runtime.SessionOptions()
+        options.intra_op_num_threads = torch.get_num_threads()
+        # Threads that spin between batches would take the cores from the corruptions.
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        try:
+            self.session = runtime.InferenceSession(str(path), options, providers=providers)
+        except Exception as error:  # Its errors share no base class.
+            raise RobustcheckError(f"Cannot load {path}: {error}") from None
+        inputs = self.session.get_inputs()
+        if len(inputs) != 1 or inputs[0].type not in _FLOATS or len(inputs[0].shape) != 4:
+            found = [(each.type, each.shape) for each in inputs]
+            raise RobustcheckError(
+                f"{path} must take one batch of float images, got {found}. Wrap it in predict=."
+            )
+        self.name, self.dtype = inputs[0].name, _FLOATS[inputs[0].type]
+        self.batch, *self.shape = (
+            side if isinstance(side, int) and side > 0 else None for side in inputs[0].shape
+        )
+        self.channels_last = self.shape[0] not in (1, 3) and self.shape[2] in (1, 3)
+        if self.channels_last:
+            self.shape = [self.shape[2], *self.shape[:2]]
+
+    def forward(self, images: Tensor) -> Any:
+        if any(fixed not in (None, side) for fixed, side in zip(self.shape, images.shape[1:], strict=True)):
+            raise RobustcheckError(
+                f"The ONNX file takes images of {self.shape}, got {list(images.shape[1:])}. "
+                "Correct input_size=."
+            )
+        pixels = (images.permute(0, 2, 3, 1) if self.channels_last else images).cpu().numpy()
+        size = self.batch or len(pixels)
+        names = [output.name for output in self.session.get_outputs()]
+        wanted = ["logits" if "logits" in names else names[0]]
+        scores = []
+        for start in range(0, len(pixels), size):
+            # A file exported for a fixed batch gets its last one filled up with repeats.
+            part = pixels.take(range(start, start + size), axis=0, mode="clip").astype(self.dtype, copy=False)
+            scores.append(self.session.run(wanted, {self.name: part})[0])
+        return torch.from_numpy(np.concatenate(scores)[: len(pixels)])
+
+
+def load_onnx(name: str, path: Path, device: torch.device) -> LoadedModel:
+    if not path.is_file():
+        raise RobustcheckError(f"The model {path} does not exist.")
+    module = OnnxModel(path, device)
+    channels, height, width = module.shape
+    size = (height, width) if height and width else None
+    preprocessing = Preprocessing(input_size=size, channels="grey" if channels == 1 else "rgb")
+    return LoadedModel(name, module, preprocessing, file_digest=digest(np.fromfile(path, np.uint8)))

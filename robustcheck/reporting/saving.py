@@ -1,0 +1,59 @@
+"""Saving a run's results as the baseline, and saying what that accepts."""
+
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from robustcheck.digests import digest
+from robustcheck.errors import RobustcheckError
+from robustcheck.gates.baselines import Baseline, Entry, save_baseline
+from robustcheck.gates.intervals import Paired
+from robustcheck.reporting.results import Record
+
+
+def save_results_as_baseline(document: Record, path: Path, previous: Path | None) -> list[str]:
+    """Drops are counted from the file that is replaced or, if there is none, from `previous`."""
+    entries = list({entry.key: entry for entry in _entries(document)}.values())
+    if not entries:
+        raise RobustcheckError(f"{path} is left as it is: no cell has figures above chance to save.")
+    before = Baseline(path if path.exists() or previous is None else previous).entries
+    drops = [line for new in entries if new.key in before and (line := _accepted(before[new.key], new))]
+    limited = any(subject["images"] < subject["images_available"] for subject in document["subjects"])
+    # The lock stays out of the user's repository.
+    save_baseline(
+        path,
+        entries,
+        limited,
+        Path(tempfile.gettempdir()) / f"robustcheck-{digest(str(path.resolve()))}.lock",
+    )
+    cells = sum(entry.facts["corruption"] is not None for entry in entries)
+    saved = f"Saved {cells} cell{'s' * (cells != 1)} and the clean images to {path.name}."
+    return [f"{saved} That accepts:", *drops] if drops else [f"{saved} No accuracy dropped."]
+
+
+def _entries(document: Record) -> Iterator[Entry]:
+    subjects = {subject["id"]: subject for subject in document["subjects"] if not subject["index_refused"]}
+    for cell in document["cells"]:
+        if subject := subjects.get(cell["subject"]):
+            corrupted = {
+                **subject,
+                **cell,
+                "seed": document["run"]["seed"],
+                "precision": subject["precision"],
+            }
+            for figures, facts in ((subject["clean"], subject), (cell, corrupted)):
+                correct = np.frombuffer(figures["correct"].encode(), np.uint8) == ord("1")
+                yield Entry.of(subject["image_keys"], correct, **facts)
+
+
+def _accepted(old: Entry, new: Entry) -> str | None:
+    images = sorted(set(old.images) & set(new.images))
+    if reasons := new.differences(old) or ([] if images else ["no image is the same"]):
+        change = f"{old.correct.mean():.1%} -> {new.correct.mean():.1%}"
+        return f"  {new}: {change}, not comparable: {'; '.join(reasons)}"
+    before, after = old.on(images), new.on(images)
+    if Paired.of(before, after).drop > 0:
+        return f"  {new}: {before.mean():.1%} -> {after.mean():.1%} on {len(images)} images"
+    return None
