@@ -114,8 +114,8 @@ def test_tolerances_from_seeds_pass_those_seeds_and_catch_a_real_drop(project):
     summary = robustcheck.evaluate([seed(0.4, "net")], data, suite, baseline="base.json").summaries["net"]
     summary.check_baseline(max_drop=tolerances.mean)
     summary.cells[1].check_baseline(max_drop=tolerances.cells)
+    worse = robustcheck.evaluate([seed(1.2, "net")], data, suite, baseline="base.json")
     with pytest.raises(AssertionError, match="accuracy drop"):
-        worse = robustcheck.evaluate([seed(1.2, "net")], data, suite, baseline="base.json")
         worse.cells[1].check_baseline(max_drop=tolerances.cells)
     with refused("at least 3 training seeds"):
         robustcheck.evaluate(seeds[:2], data, suite).suggest_tolerances()
