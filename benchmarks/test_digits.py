@@ -41,7 +41,7 @@ class TestEfficientNet:
                 "gaussian_noise": {1: 0.94, 2: 0.82, 3: 0.3},
                 "kernel_blur": {1: 0.94, 2: 0.9, 3: 0.82},
                 "rotation": {1: 0.88, 2: 0.74, 3: 0.55},
-                "dimming": {1: 0.76, 2: 0.35, 3: 0.11},
+                "dimming": {1: 0.76, 2: 0.35, 3: 0.13},
                 "jpeg_compression": 0.94,
             },
         )

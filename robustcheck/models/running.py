@@ -110,7 +110,7 @@ class Runner:
         if isinstance(output, Tensor) and output.ndim < 2 and output.is_floating_point():
             output = output.reshape(-1, 1) if output.numel() == count else output[None]
         if isinstance(output, Tensor) and output.ndim == 2 and len(output) == count:
-            return output.float()
+            return output.detach().float()
         got = f"shape {tuple(output.shape)}" if isinstance(output, Tensor) else type(output).__name__
         raise RobustcheckError(
             f"{self._model.name} must give one row of class scores an image, {count}×classes here, got {got}."

@@ -1,5 +1,6 @@
 """Models that are not torch modules: any function, and ONNX files."""
 
+import glob
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from robustcheck.data.imageset import content_digest
 from robustcheck.digests import digest
 from robustcheck.errors import RobustcheckError, require
 from robustcheck.models.loaded import LoadedModel
@@ -83,4 +85,6 @@ def load_onnx(name: str, path: Path, device: torch.device) -> LoadedModel:
     channels, height, width = module.shape
     size = (height, width) if height and width else None
     preprocessing = Preprocessing(input_size=size, channels="grey" if channels == 1 else "rgb")
-    return LoadedModel(name, module, preprocessing, file_digest=digest(np.fromfile(path, np.uint8)))
+    # Exporters put large weights beside the graph, in NAME.onnx.data.
+    files = [path, *sorted(path.parent.glob(f"{glob.escape(path.name)}[._]data"))]
+    return LoadedModel(name, module, preprocessing, file_digest=digest([*map(content_digest, files)]))
