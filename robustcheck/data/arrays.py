@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from robustcheck.data.imageset import ImageSet, Source, content_digest, numbered
-from robustcheck.data.labels import loosely
 from robustcheck.errors import RobustcheckError, listing
 
 
@@ -48,10 +47,7 @@ def encode_labels(
     if labels.dtype.kind == "O" and all(isinstance(label, str) for label in labels):
         labels = labels.astype(str)
     if labels.dtype.kind in "US":
-        # Typed by hand, one class can be spelt in several ways.
-        given = labels.astype(str).tolist()
-        spellings = {loosely(title): title for title in [*sorted(set(given)), *(classes or [])]}
-        names = [title if title in (classes or ()) else spellings[loosely(title)] for title in given]
+        names = labels.astype(str).tolist()
         classes = list(dict.fromkeys([*(classes or []), *sorted(set(names))]))
         positions = {title: position for position, title in enumerate(classes)}
         labels = np.array([positions[title] for title in names])

@@ -64,6 +64,16 @@ class ImageSet:
             digest(content_digest(s), title)[:12] for s, title in zip(self.sources, titles, strict=True)
         )
 
+    def stamp(self) -> str:
+        """Tells quickly whether two sets within one run are the same. Files count by their place and time."""
+
+        def mark(source: Source) -> object:
+            if not isinstance(source, Path):
+                return content_digest(source)
+            return str(source), source.exists() and (source.stat().st_ctime_ns, source.stat().st_size)
+
+        return digest(self.name, self.ids, self.labels, self.classes, [*map(mark, self.sources)])
+
     def fingerprint(self) -> str:
         """Changes when any image, label or class does. Reads files without decoding them."""
         return digest([content_digest(source) for source in self.sources], self.labels, self.classes)

@@ -50,7 +50,7 @@ def map_labels(data: ImageSet, model: str, classes: Classes | None, width: int) 
             f"0 to {width - 1}. If the numbers are names, list them in order in Model(classes=[...])."
         )
     for output, title in zip(present, titles or [], strict=False):
-        if not (classes and title.isdecimal()):
+        if not (classes and (title.isdecimal() or np.count_nonzero(present == output) > 1)):
             names[output] = title
     return Labels(present[np.searchsorted(used, data.labels)], names, np.unique(present))
 
@@ -64,7 +64,10 @@ def _outputs(titles: list[str], data: ImageSet, model: str, classes: Classes | N
         return [int(title) for title in titles]
     # With no names to go by, position is all there is, and it holds only if no class is missing.
     order = {title: position for position, title in enumerate(data.classes or [])}
-    if len(order) != width:
+    if len(order) > width:  # Typed by hand, one class can be spelt in several ways.
+        merged = sorted(set(map(_loosely, order)))
+        order = {title: merged.index(_loosely(title)) for title in order} if len(merged) == width else order
+    if len(set(order.values())) != width:
         raise RobustcheckError(
             f"{data.name} has {len(order)} classes ({listing(order, 5)}), but {model} gives {width} scores "
             "an image. Name them with Model(classes=[...]), in the order of its outputs."
@@ -77,12 +80,12 @@ def _by_name(titles: list[str], model: str, classes: Classes) -> list[int]:
     for output, aliases in enumerate(classes):
         for alias in aliases:
             exact[alias].add(output)
-            loose[loosely(alias)].add(output)
+            loose[_loosely(alias)].add(output)
     # Where a model's classes are themselves numbers, a number is a name and never a position.
     numbered = any(alias.isdecimal() for alias in exact)
     outputs = []
     for title in titles:
-        matches = exact.get(title) or loose.get(loosely(title))
+        matches = exact.get(title) or loose.get(_loosely(title))
         if not matches and title.isdecimal() and not numbered:
             matches = {int(title)}
         if not matches:
@@ -95,8 +98,8 @@ def _by_name(titles: list[str], model: str, classes: Classes) -> list[int]:
     return outputs
 
 
-def loosely(name: str) -> str:
+def _loosely(name: str) -> str:
     """A name apart from letter case, separators, leading zeros and macOS's way of storing accents."""
     if name.isdecimal():
         return str(int(name))
-    return re.sub(r"[\s_-]+", " ", unicodedata.normalize("NFC", name).casefold()).strip()
+    return re.sub(r"(?<=[^\W_])[\s_-]+(?=[^\W_])", " ", unicodedata.normalize("NFC", name).casefold()).strip()

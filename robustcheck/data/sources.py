@@ -1,6 +1,7 @@
 """From what a user calls their data to an `ImageSet`."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 
@@ -23,7 +24,10 @@ _SPLIT_FOLDERS = {"train": ("train",), "test": ("test", "val", "valid", "validat
 def open_data(source: object, settings: Settings, split: Split = "test") -> ImageSet:
     """A name gives its `split`. A path or a pair of arrays is taken whole."""
     if isinstance(source, tuple) and len(source) == 2:
-        return from_arrays(*source, name="arrays")
+        images, labels = source
+        if isinstance(images, list | tuple) and len(images) == len(labels):  # They may differ in size.
+            return replace(read_dataset(list(zip(images, labels, strict=True))), name="arrays")
+        return from_arrays(images, labels, "arrays")
     if isinstance(source, Dataset) or (
         hasattr(source, "__getitem__") and not isinstance(source, str | bytes | Mapping)
     ):
@@ -46,13 +50,6 @@ def open_data(source: object, settings: Settings, split: Split = "test") -> Imag
     # Reports are shared, so they name the data without the machine's own folders.
     inside = path.is_relative_to(settings.root)
     return _open_path(path, path.relative_to(settings.root).as_posix() if inside else path.name)
-
-
-def data_key(source: object, settings: Settings) -> object:
-    """Equal for names and paths that are the same data within one run. None for data in memory."""
-    if isinstance(source, str) and (source in named.NAMES or source in settings.data_paths):
-        return source
-    return settings.path(source) if isinstance(source, str | PathLike) else None
 
 
 def _open_located(name: str, path: Path, split: Split) -> ImageSet:

@@ -73,17 +73,16 @@ def find_breaking_point(
         find_corruption(corruption)
         raise RobustcheckError(
             f"{corruption} has no one scale of strength, as {listing(LADDERS)} have. "
-            "For a corruption of your "
-            "own with one parameter, give values=[...] from mild to harsh."
+            "For a corruption of your own with one parameter, give values=[...] from mild to harsh."
         )
-    ladder = LADDERS[corruption] if values is None else list(values)
+    ladder = LADDERS[corruption] if values is None else np.asarray(list(values)).tolist()
     treatments = [Treatment.of(corruption, value) for value in ladder]
     steps = np.diff(ladder) if all(isinstance(value, int | float) for value in ladder) else np.zeros(1)
-    if not len(steps) or not ((steps > 0).all() or (steps < 0).all()):
+    scale = LADDERS.get(corruption, ladder)
+    if not len(steps) or not ((steps > 0) if steps.any() and scale[-1] > scale[0] else (steps < 0)).all():
         raise RobustcheckError(
             f"values must be two or more numbers in order, from mild to harsh, got {values!r}."
         )
-    subject.require_index()
 
     @cache
     def is_broken(at: int) -> bool:
@@ -91,7 +90,7 @@ def find_breaking_point(
 
     # Accuracy can recover at a greater strength, so walk up in strides and only then bisect.
     stride, last = max(1, len(ladder) // 8), len(ladder) - 1
-    high = next((at for at in (*range(stride, last, stride), last) if is_broken(at)), last + 1)
+    high = next((at for at in (*range(0, last, stride), last) if is_broken(at)), last + 1)
     first = bisect_left(range(high), True, lo=max(0, high - stride), key=is_broken) if high <= last else high
     holds = ladder[first - 1] if first else None
     breaks = ladder[first] if first <= last else None

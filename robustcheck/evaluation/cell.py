@@ -61,14 +61,17 @@ class Cell:
             "jpeg_pass": self.treatment.saved_at,
         }
 
-    @property
+    @cached_property
     def clean(self) -> Metrics:
+        """Every figure starts here, so this is where a changed model is noticed."""
+        for subject in filter(None, (self.subject, self._rival)):
+            subject.forget_if_changed()
         return self.subject.clean
 
     @cached_property
     def corrupted(self) -> Metrics:
         # A fault that clean images show too should not be blamed on a corruption.
-        self.clean, self.reference  # noqa: B018
+        self.reference  # noqa: B018
         return self.subject.measure(self.treatment)
 
     def complete(self) -> None:
@@ -76,14 +79,17 @@ class Cell:
         self.corrupted  # noqa: B018
 
     @property
+    def was_read(self) -> bool:
+        return "clean" in vars(self)
+
+    @property
     def is_measured(self) -> bool:
-        """Whether its figures can be read without running a model."""
-        subjects = filter(None, (self.subject, self._rival))
-        return all(each.has_measured(None) and each.has_measured(self.treatment) for each in subjects)
+        return "corrupted" in vars(self)
 
     @cached_property
     def reference(self) -> Reference | None:
         """What mCE sets this cell against: the model that the user named, or AlexNet on ImageNet."""
+        self.clean  # noqa: B018
         if rival := self._rival:
             clean_accuracy = rival.clean.accuracy
             return Reference(rival.model.name, rival.measure(self.treatment).accuracy, clean_accuracy)
@@ -105,14 +111,14 @@ class Cell:
     @property
     def index(self) -> float:
         """Corrupted accuracy over clean accuracy."""
-        clean_hits = self._clean_hits()
-        return robustness_index(self.corrupted.hits, clean_hits)
+        self.require_index()
+        return robustness_index(self.corrupted.hits, self.clean.hits)
 
     @property
     def degradation(self) -> float:
         """The share of clean accuracy that is lost, in percent."""
-        clean_hits = self._clean_hits()
-        return degradation_rate(self.corrupted.hits, clean_hits)
+        self.require_index()
+        return degradation_rate(self.corrupted.hits, self.clean.hits)
 
     @property
     def accuracy_interval(self) -> Interval:
@@ -125,7 +131,7 @@ class Cell:
 
     @property
     def index_interval(self) -> Interval:
-        self.subject.require_index()
+        self.require_index()
         return against_clean([self]).ratio_interval()
 
     @property
@@ -169,9 +175,9 @@ class Cell:
     def confusion_matrix(self) -> NDArray[np.int64]:
         return self.corrupted.confusion_matrix
 
-    def _clean_hits(self) -> int:
+    def require_index(self) -> None:
+        self.clean  # noqa: B018
         self.subject.require_index()
-        return self.clean.hits
 
     def check(
         self,

@@ -122,7 +122,7 @@ def judge_drops(
     baselines: Baselines, subject: Subject, groups: Sequence[tuple[Limit, Sequence[Cell], str]]
 ) -> tuple[list[Check], list[str], list[Change]]:
     """Each group's mean, and always the clean images: losing accuracy there would raise every index."""
-    subject.require_index()
+    groups[0][1][0].require_index()
     if baselines.saving:
         for _, cells, _ in groups:
             for cell in cells:

@@ -1,14 +1,14 @@
 """What one run shares: its device, its loaded models and its decoded data."""
 
 from functools import cached_property
+from os import PathLike
 
 import torch
 
 from robustcheck.data.archives import Archive
 from robustcheck.data.imageset import ImageSet
-from robustcheck.data.sources import data_key, open_data
+from robustcheck.data.sources import open_data
 from robustcheck.data.store import ImageStore
-from robustcheck.digests import digest
 from robustcheck.evaluation.grid import Grid
 from robustcheck.evaluation.judging import Baselines
 from robustcheck.evaluation.subject import Subject
@@ -27,7 +27,7 @@ class Run:
         self.settings = settings
         self._baselines = Baselines(settings)
         self._models: dict[object, tuple[Model, LoadedModel]] = {}
-        self._sources: dict[object, tuple[object, ImageSet]] = {}
+        self._last_data: tuple[object, ImageSet] | None = None
         self._data: dict[str, ImageSet] = {}
         self._stores: dict[ImageSet, ImageStore] = {}
         self._subjects: dict[object, Subject] = {}
@@ -54,13 +54,11 @@ class Run:
     def data(self, source: object) -> ImageSet:
         if isinstance(source, ImageSet):
             return source
-        known = self._sources.get(key := data_key(source, self.settings))
-        if known is None or (key is None and known[0] is not source):
+        # A fixture may write its files anew for each test. Only the same object in memory is taken on trust.
+        if self._last_data is None or self._last_data[0] is not source or isinstance(source, str | PathLike):
             images = open_data(source, self.settings).sample(self.settings.seed, self.settings.limit)
-            # A fixture may build the same images anew for each test.
-            identity = digest(images.name, images.ids, str(key) if key else images.fingerprint())
-            self._sources[key] = source, self._data.setdefault(identity, images)
-        return self._sources[key][1]
+            self._last_data = source, self._data.setdefault(images.stamp(), images)
+        return self._last_data[1]
 
     def summary(self, model: object, data: object, grid: Grid) -> Summary:
         subject = self.subject(model, data, grid.masked, grid.archive)
@@ -76,8 +74,7 @@ class Run:
         loaded = self.model(model)
         slot = (loaded.name, loaded.preprocessing, images, masked, archive)
         known = self._subjects.get(slot)
-        # A test can reach the module, and change its weights.
-        if known is None or known.model is not loaded or known.weights != loaded.weights_digest():
+        if known is None or known.model is not loaded:
             self._subjects[slot] = Subject(
                 loaded,
                 self._stores.setdefault(images, ImageStore(images)),

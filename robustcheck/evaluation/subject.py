@@ -42,7 +42,6 @@ class Subject:
         namesakes: dict[str, Outcomes],
     ) -> None:
         self.model = model
-        self.weights = model.weights_digest()
         self.data = store.data
         self.masked = masked
         self.archive = archive
@@ -52,6 +51,7 @@ class Subject:
         self._runner = Runner(model, device, seed)
         self._namesakes = namesakes
         self._passes: dict[object, Outcomes] = {}
+        self._model_state: object = None
         self._labels: Labels | None = None
         self._gives_probabilities: bool | None = None
 
@@ -84,7 +84,7 @@ class Subject:
     def clean(self) -> Metrics:
         metrics = self.measure(None)
         # Reports and baselines know a model by its name, so one name must not cover two models.
-        first = self._namesakes.setdefault(self.id, metrics.outcomes)
+        first = self._namesakes.setdefault(digest(self.facts, self.image_keys), metrics.outcomes)
         if not np.allclose(first.loss, metrics.outcomes.loss, rtol=1e-3, atol=1e-4):
             raise RobustcheckError(
                 f"Two different models are named {self.model.name!r}, or it changed between tests. Give each "
@@ -146,6 +146,14 @@ class Subject:
         names = self.model.classes or self.data.classes or [""]
         return len(self.clean.class_names) == 1000 and not self.masked and all(map(is_synset, names))
 
+    def forget_if_changed(self) -> None:
+        """A test can reach the module and change it. Then what it did before says nothing."""
+        if self._passes and self._model_state != self.model.state():
+            self._passes.clear()
+            self._labels = self._gives_probabilities = None
+            for derived in ("clean", "refusal", "diagnosis"):
+                vars(self).pop(derived, None)
+
     def has_measured(self, treatment: Treatment | None) -> bool:
         return _pass_key(treatment) in self._passes if treatment else "clean" in vars(self)
 
@@ -164,6 +172,7 @@ class Subject:
                     parts.append(self._outcomes(scores.cpu(), done, str(treatment or "no corruption")))
                     done += len(scores)
             self._passes[key] = Outcomes.join(parts)
+            self._model_state = self.model.state()  # Running may have changed it: some modules count calls.
         assert self._labels is not None
         return Metrics(self._passes[key], self._labels)
 

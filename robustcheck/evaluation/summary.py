@@ -32,6 +32,10 @@ class Summary:
         return f"<{self.model} over {len(self.cells)} cells>"
 
     @property
+    def was_read(self) -> bool:
+        return any(cell.was_read for cell in self.cells)
+
+    @property
     def uses_grid(self) -> bool:
         """False for a test that only looked for breaking points, which need no cell."""
         return bool(self.checks) or not self.breaking_points or all(cell.is_measured for cell in self.cells)
@@ -42,7 +46,7 @@ class Summary:
 
     @property
     def clean_accuracy(self) -> float:
-        return self.subject.clean.accuracy
+        return self.cells[0].clean_accuracy
 
     @property
     def mean_accuracy(self) -> float:
@@ -58,7 +62,7 @@ class Summary:
 
     @property
     def mean_index_interval(self) -> Interval:
-        self.subject.require_index()
+        self.cells[0].require_index()
         return against_clean(self.cells).ratio_interval()
 
     @property
@@ -153,6 +157,7 @@ class Summary:
         self, corruption: str, *, min_index: float, values: Sequence[float] | None = None
     ) -> BreakingPoint:
         """Find the strength at which the index falls under `min_index`. It need not be one in the grid."""
+        self.cells[0].require_index()
         self.breaking_points.append(find_breaking_point(self.subject, corruption, min_index, values))
         return self.breaking_points[-1]
 

@@ -59,6 +59,10 @@ class Baseline:
         self.path = path
         self.entries = {entry.key: entry for entry in _read(path)} if path.exists() else {}
 
+    def nearest(self, new: Entry) -> Entry | None:
+        namesakes = (old for old in self.entries.values() if str(old) == str(new))
+        return self.entries.get(new.key) or next(namesakes, None)
+
     def counterpart(self, new: Entry) -> Entry:
         """The entry that `new` can fairly be set against."""
         advice = f"If that is intended, run with --robust-save-baseline {self.path.name} and commit the file."
@@ -66,8 +70,7 @@ class Baseline:
             raise RobustcheckError(
                 f"The baseline {self.path} does not exist. Make it with --robust-save-baseline."
             )
-        namesakes = (old for old in self.entries.values() if str(old) == str(new))
-        old = self.entries.get(new.key) or next(namesakes, None)
+        old = self.nearest(new)
         if old is None:
             held = dict.fromkeys(
                 " on ".join(str(each.facts[key]) for key in ("model", "data")) + f" ({each.facts['suite']})"

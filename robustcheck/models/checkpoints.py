@@ -1,8 +1,10 @@
 """Loading a user's file of weights: strictly, and without running code."""
 
 import argparse
+import pathlib
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -18,9 +20,12 @@ State = dict[str, Tensor]
 # What training scripts keep beside the weights. None of these runs the file's code when it is rebuilt.
 _HARMLESS: list[Any] = [
     argparse.Namespace,
-    np.float64(0).__reduce__()[0],
+    pathlib.PosixPath,
+    torch.torch_version.TorchVersion,
+    np.ndarray,
     np.dtype,
-    *(type(np.dtype(kind)) for kind in ("f4", "f8", "i8")),
+    *(example.__reduce__()[0] for example in (np.float64(0), np.zeros(1))),
+    *(type(np.dtype(kind)) for kind in ("f2", "f4", "f8", "i4", "i8", "u1", "?")),
 ]
 # Attributes that wrappers hold the model under. Their other tensors, such as a loss's, are not the model's.
 _HOLDERS = {"model", "net", "network", "module", "model_ema", "ema_model", "ema"}
@@ -65,9 +70,12 @@ def _read(path: Path) -> object:
         with torch.serialization.safe_globals(_HARMLESS):
             return torch.load(path, map_location="cpu", weights_only=True)
     except Exception as error:  # A damaged pickle can raise nearly anything.
+        cause = type(error).__name__
+        with suppress(Exception), torch.serialization.safe_globals(_HARMLESS):
+            cause = listing(torch.serialization.get_unsafe_globals_in_checkpoint(path), 3) or cause
         raise RobustcheckError(
             f"Cannot read {path}: it is damaged, or holds objects that only load by running code, as a whole "
-            f"pickled model, TorchScript or .pt2 does ({type(error).__name__}). "
+            f"pickled model, TorchScript or .pt2 does ({cause}). "
             "Save the weights alone: torch.save(model.state_dict(), path)."
         ) from None
 

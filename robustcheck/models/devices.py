@@ -1,7 +1,7 @@
 """Choosing a device, and borrowing a module and torch's settings for a while."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import chain
 from typing import Any
 
@@ -56,10 +56,10 @@ def borrowed(module: nn.Module, device: torch.device, layout: torch.memory_forma
 
     The module itself runs, not a copy: not every module can be copied, and its hooks must fire.
     """
-    modes = [(part, part.training) for part in module.modules()]
+    modes = [(part, part.training) for part in module.modules() if hasattr(part, "training")]
     tensors = [(tensor, tensor.data) for tensor in chain(module.parameters(), module.buffers())]
     try:
-        module.eval()
+        _switch(module, training=False)
         for tensor, data in tensors:
             tensor.data = data.to(
                 device,
@@ -70,6 +70,12 @@ def borrowed(module: nn.Module, device: torch.device, layout: torch.memory_forma
     finally:
         for tensor, data in tensors:
             tensor.data = data
-        module.train(modes[0][1])  # An overridden train() may have work to undo.
+        _switch(module, bool(modes) and modes[0][1])  # An overridden train() may have work to undo.
         for part, training in modes:
             part.training = training
+
+
+def _switch(module: nn.Module, training: bool) -> None:
+    # Exported and frozen modules keep the mode that they were made in.
+    with suppress(NotImplementedError):
+        module.train(training)

@@ -44,6 +44,22 @@ class LoadedModel:
             num_classes=spec.num_classes,
         )
 
+    def state(self) -> object:
+        """What can be seen of its behaviour from outside: its weights, layers, hooks and plain settings."""
+        layers = [
+            (
+                id(part),
+                [*part._forward_hooks, *part._forward_pre_hooks],
+                {
+                    name: id(value) if callable(value) else value
+                    for name, value in vars(part).items()
+                    if name != "training" and (callable(value) or isinstance(value, int | float | str | None))
+                },
+            )
+            for part in self.module.modules()
+        ]
+        return self.weights_digest(), layers
+
     def weights_digest(self) -> str:
         # Reading each tensor in its storage order avoids a copy.
         tensors = (t.detach() for t in chain(self.module.parameters(), self.module.buffers()))

@@ -53,9 +53,14 @@ class Runner:
                         "Free the device, or pass --robust-device cpu."
                     ) from None
                 self._largest_batch = size // 2
-            except RuntimeError:
+            except RuntimeError as error:
                 # Code such as x.view(n, -1) needs the usual layout. Any other fault recurs in it.
                 if self._layout == torch.contiguous_format:
+                    size_given = self._model.preprocessing.input_size or images.shape[2:]
+                    error.add_note(
+                        f"{self._model.name} was given up to {size} images of {size_given} at a time. "
+                        "If it takes another size, say so with Model(input_size=...)."
+                    )
                     raise
                 self._layout = torch.contiguous_format
 

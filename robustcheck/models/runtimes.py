@@ -22,6 +22,9 @@ class Function(nn.Module):
     def __init__(self, predict: Callable[[Tensor], Any]) -> None:
         super().__init__()
         self.predict = predict
+        # A module's own method: the module must be in eval mode too.
+        owner = getattr(predict, "__self__", None)
+        self.owner = owner if isinstance(owner, nn.Module) else None
 
     def forward(self, images: Tensor) -> Any:
         scores = self.predict(images.contiguous())

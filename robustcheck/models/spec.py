@@ -1,7 +1,7 @@
 """`robustcheck.Model`. Markers build these at import, so nothing heavy is imported here."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Sized
 from dataclasses import KW_ONLY, dataclass
 from math import isfinite
 from os import PathLike
@@ -112,7 +112,11 @@ class Model:
             self._set("num_classes", whole_number("num_classes", self.num_classes, least=1))
         if self.classes is None:
             return
-        if isinstance(self.classes, str | set | dict) or len(self.classes) == 0:
+        if (
+            isinstance(self.classes, str | set | dict)
+            or not isinstance(self.classes, Sized)
+            or len(self.classes) == 0
+        ):
             raise RobustcheckError(
                 f"classes must list names in the outputs' order, got {self.classes!r:.80}."
             )
@@ -168,7 +172,9 @@ def _per_channel(field: str, value: Any) -> tuple[float, ...]:
         isfinite(item) and (field == "mean" or item > 0) for item in values
     ):
         kind = "number" if field == "mean" else "positive number"
-        raise RobustcheckError(f"{field} must be one {kind}, or one for each of R, G and B, got {value!r}.")
+        raise RobustcheckError(
+            f"{field} must be one {kind}, or one for each of three channels, got {value!r}."
+        )
     if field == "mean" and max(values) > 1:
         raise RobustcheckError(
             f"mean and std apply to pixels from 0 to 1, got mean={value!r}. Divide both by 255."

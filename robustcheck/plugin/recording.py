@@ -48,6 +48,15 @@ class Recorder:
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
         error = call.excinfo
+        if (
+            error
+            and error.errisinstance(RobustcheckError)
+            and hasattr(report, "wasxfail")
+            and GRID in parameters(item)
+        ):
+            # xfail expects a bound to fail. Here nothing was measured.
+            report.outcome = "failed"
+            del report.wasxfail
         if error and report.failed and error.errisinstance(RobustcheckError):
             # The message is the whole story; our stack would bury it.
             report.longrepr = error.getrepr(style="value", chain=False)

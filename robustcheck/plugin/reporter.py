@@ -52,11 +52,17 @@ class Reporter:
             or config.getoption("setuponly", False)
         ):
             return
-        errors = [*self._errors, *([_STOPS[exitstatus]] if exitstatus in _STOPS else [])]
+        errors = [
+            *self._errors,
+            *self._results.conflicts,
+            *([_STOPS[exitstatus]] if exitstatus in _STOPS else []),
+        ]
         gated = bool(self._results.tests or self._selector.expected or config.getoption("robust_report"))
         # A run that broke before its first gate must not leave the last run's green report standing.
         if not (gated or self._errors or (errors and self._project.has_gates)):
             return
+        if self._results.conflicts:
+            session.exitstatus = exitstatus or pytest.ExitCode.TESTS_FAILED
         document = self._results.document(self._partial_reasons(exitstatus), errors)
         self._document = document if self._results.tests else None
         try:
@@ -79,8 +85,8 @@ class Reporter:
         if path := self._project.location("save_baseline"):
             from robustcheck.reporting.saving import save_results_as_baseline
 
-            if exitstatus not in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED):
-                raise RobustcheckError(f"{path} is left as it is: the run did not finish.")
+            if document["errors"] or exitstatus == pytest.ExitCode.INTERRUPTED:
+                raise RobustcheckError(f"{path} is left as it is: the run did not finish cleanly.")
             self._closing += save_results_as_baseline(document, path, self._project.location("baseline"))
 
     def _partial_reasons(self, exitstatus: pytest.ExitCode) -> list[str]:

@@ -23,7 +23,6 @@ class Selector:
             name: wanted for name in FILTERS if (wanted := self._config.getoption(f"robust_{name}"))
         }
         self._declared: list[pytest.Item] = []
-        self._marked: list[pytest.Item] = []
         self.expected: list[str] = []
         self.notes: list[str] = []
 
@@ -32,11 +31,8 @@ class Selector:
     def pytest_pycollect_makeitem(self) -> Generator[None, Any, Any]:
         made = yield
         for item in made if isinstance(made, list) else [made]:
-            if isinstance(item, pytest.Function):
-                if not {MODEL, DATA, GRID}.isdisjoint(parameters(item)):
-                    self._declared.append(item)
-                if item.get_closest_marker("robustcheck"):
-                    self._marked.append(item)
+            if not {MODEL, DATA, GRID}.isdisjoint(parameters(item)):
+                self._declared.append(item)
         return made
 
     @pytest.hookimpl(trylast=True)
@@ -45,6 +41,7 @@ class Selector:
             return
         try:
             self._check_marks(items)
+            self._check_data_names()
             if self._filters:
                 self._apply_filters(items)
             self._check_ready(any(GRID in parameters(item) for item in items))
@@ -61,17 +58,35 @@ class Selector:
 
     def _check_marks(self, items: list[pytest.Item]) -> None:
         """A marker that reaches no fixture looks like a gate and tests nothing."""
-        selected = set(items)
         used = {id(mark) for item in self._declared for mark in item.iter_markers("robustcheck")}
-        for item in self._marked:
+        for item in items:
             for node, mark in item.iter_markers_with_node("robustcheck"):
                 # Naming one test leaves the classes beside it uncollected, and they may use the marker.
                 seen_whole = node is item or not any("::" in argument for argument in self._config.args)
-                if id(mark) not in used and item in selected and seen_whole:
+                if id(mark) not in used and seen_whole:
                     raise RobustcheckError(
                         f"The robustcheck marker on {node.nodeid} tests nothing: "
                         "no test under it takes the robustness or robustness_summary fixture."
                     )
+
+    def _check_data_names(self) -> None:
+        """A mistyped name would leave a gate on other images than were meant."""
+        located = dict(self._config.getoption("robust_data"))
+        given = [parameters(item) for item in self._declared]
+        # A fixture or a recipe may use any name.
+        if not (located and given) or any(
+            (GRID in each and DATA not in each) or (MODEL in each and each[MODEL].scheme == "zoo")
+            for each in given
+        ):
+            return
+        from robustcheck.data.named import NAMES
+
+        used = dict.fromkeys([*(each[DATA].key for each in given if DATA in each), *NAMES])
+        for name in located:
+            if name not in used:
+                raise unknown(
+                    "name in --robust-data:", name, (each for each in used if isinstance(each, str))
+                )
 
     def _apply_filters(self, items: list[pytest.Item]) -> None:
         for name, wanted in self._filters.items():

@@ -31,7 +31,7 @@ class Journal:
         entry: Record = {"subjects": [], "grids": [], "cells": [], "breaking_points": [], "judged": []}
         for summary, item in judged:
             subject = item.subject
-            if not subject.has_measured(None):
+            if not item.was_read:
                 continue
             if self._is_new("run"):
                 entry["run"] = _provenance(self._run)
@@ -105,7 +105,7 @@ def _subject(subject: Subject) -> Record:
         "images_available": len(subject.data.whole),
         "preprocessing": asdict(subject.model.preprocessing),
         "index_refused": subject.refusal,
-        "weights_digest": subject.weights,
+        "weights_digest": subject.model.weights_digest(),
         "data_digest": subject.data_digest,
         "training": subject.model.training,
         "clean": _figures(subject.clean),

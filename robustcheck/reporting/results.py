@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from math import isclose
 from statistics import mean
 from typing import Any
 
@@ -18,6 +19,7 @@ class Results:
 
     def __init__(self) -> None:
         self.tests: dict[str, Record] = {}
+        self.conflicts: list[str] = []
         self._run: Record | None = None
         self._records: dict[str, dict[str, Record]] = {
             kind: {} for kind in ("subjects", "grids", "cells", "breaking_points")
@@ -25,6 +27,13 @@ class Results:
 
     def add(self, entry: Record) -> None:
         self._run = self._run or entry.get("run")
+        # Workers cannot see each other's models.
+        for subject in entry.get("subjects", []):
+            first = self._records["subjects"].get(subject["id"], subject)
+            if not isclose(first["clean"]["loss"], subject["clean"]["loss"], rel_tol=1e-3, abs_tol=1e-4):
+                self.conflicts.append(
+                    f"Two different models are named {subject['model']!r}. Give each its own name=."
+                )
         for kind, records in self._records.items():
             records.update({record["id"]: record for record in entry.get(kind, [])})
 

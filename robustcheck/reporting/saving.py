@@ -15,11 +15,19 @@ from robustcheck.reporting.results import Record
 
 def save_results_as_baseline(document: Record, path: Path, previous: Path | None) -> list[str]:
     """Drops are counted from the file that is replaced or, if there is none, from `previous`."""
-    entries = list({entry.key: entry for entry in _entries(document)}.values())
+    distinct: dict[str, Entry] = {}
+    for entry in _entries(document):
+        first = distinct.setdefault(entry.key, entry)
+        if first.images != entry.images or not np.array_equal(first.correct, entry.correct):
+            raise RobustcheckError(
+                f"{path} is left as it is: two different results are both {entry}. Give each model its own "
+                "name=, and each data set its own path under the rootdir or its own --robust-data name."
+            )
+    entries = list(distinct.values())
     if not entries:
         raise RobustcheckError(f"{path} is left as it is: no cell has figures above chance to save.")
-    before = Baseline(path if path.exists() or previous is None else previous).entries
-    drops = [line for new in entries if new.key in before and (line := _accepted(before[new.key], new))]
+    before = Baseline(path if path.exists() or previous is None else previous)
+    drops = [line for new in entries if (old := before.nearest(new)) and (line := _accepted(old, new))]
     limited = any(subject["images"] < subject["images_available"] for subject in document["subjects"])
     # The lock stays out of the user's repository.
     save_baseline(

@@ -66,3 +66,22 @@ def test_absent_classes_compete_unless_masked(project):
     assert first_cell(model, tinted()).clean_accuracy == 0
     assert first_cell(model, tinted(), mask_absent_classes=True, report="out").clean_accuracy == 1
     assert "Masked" in (project / "out/report.md").read_text("utf-8")
+
+
+@pytest.mark.parametrize("names", [["A", "a", "b"], ["A", "A-", "b"], ["-1", "1", "b"]])
+def test_labels_that_look_alike_stay_apart(names):
+    images, labels = tinted()
+    data = images, [names[label] for label in labels]
+    assert first_cell(tint(classes=names), data).accuracy_by_class == dict.fromkeys(names, 1)
+
+
+def test_spellings_of_one_class_merge_when_the_model_has_no_names():
+    images, labels = tinted()
+    names = ["aA"[at % 2] if label == 0 else "abc"[label] for at, label in enumerate(labels)]
+    assert first_cell(tint(classes=None), (images, names)).clean_accuracy == 1
+
+
+def test_a_list_of_images_of_several_sizes():
+    images, labels = tinted()
+    data = [image[: 10 + at % 3] for at, image in enumerate(images)], labels
+    assert first_cell(tint(input_size=8), data).clean_accuracy == 1

@@ -111,5 +111,7 @@ def test_breaking_points_at_the_ends_and_refusals():
     assert summary.breaking_point("dimming", min_index=0.9, values=[0.1, 0.5, 1]).holds == 0.5
     with refused("fog has no one scale of strength"):
         summary.breaking_point("fog", min_index=0.5)
-    with refused("numbers in order"):
-        summary.breaking_point("dimming", min_index=0.5, values=[0.1, 0.5, 0.2])
+    assert summary.breaking_point("rotation", min_index=0.9, values=np.arange(0, 50, 10)).holds == 40
+    for values in ([0.1, 0.5, 0.2], [1, 0.5, 0.2], [0.5], []):
+        with refused("numbers in order"):
+            summary.breaking_point("dimming", min_index=0.5, values=values)

@@ -141,7 +141,8 @@ def test_names_come_from_the_source():
     [
         ({"std": None}, "needs the normalisation"),
         ({"std": 0}, "std must be one positive number"),
-        ({"mean": [0.5, 0.5]}, "one for each of R, G and B"),
+        ({"mean": [0.5, 0.5]}, "one for each of three channels"),
+        ({"classes": 3}, "in the outputs' order"),
         ({"mean": [123.7, 116.3, 103.5]}, "Divide both by 255"),
         ({"classes": ["a", "b", "a"]}, "'a' 2 times"),
         ({"classes": {"a", "b"}}, "in the outputs' order"),

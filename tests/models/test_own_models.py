@@ -14,7 +14,13 @@ STRONG = {"gaussian_noise": [0.2]}
 
 def test_lightning_and_training_script_checkpoints(project):
     state = {"model._orig_mod.gain": -torch.ones(3), "criterion.weight": torch.ones(3)}
-    extras = {"args": argparse.Namespace(lr=0.1), "best": np.float64(0.9), "optimizer": {"state": {0: {}}}}
+    extras = {
+        "args": argparse.Namespace(out=project),
+        "torch": torch.__version__,
+        "losses": np.ones(3),
+        "best": np.float64(0.9),
+        "optimizer": {"state": {0: {}}},
+    }
     torch.save({"state_dict": state, **extras}, "last.ckpt")
     assert first_cell(tint(Tint, checkpoint="last.ckpt")).clean_accuracy == 0
 
@@ -31,7 +37,7 @@ def test_two_sets_of_weights_need_a_choice(project):
 
 def test_a_whole_pickled_model_is_refused(project):
     torch.save(torch.nn.Linear(1, 1), "whole.pt")
-    with refused(r"whole pickled model.*model.state_dict\(\)"):
+    with refused(r"whole pickled model.*torch.nn.modules.linear.Linear.*model.state_dict\(\)"):
         load(tint(Tint, checkpoint="whole.pt"))
 
 
@@ -120,3 +126,25 @@ def test_a_hugging_face_classifier(project, kind, options):
     module.resnet.save_pretrained("saved")
     with refused("has no weights for classifier"):
         load("hf:saved")
+
+
+def test_a_modules_own_method_runs_in_eval_mode():
+    module = torch.nn.Sequential(torch.nn.Dropout(0.9), Tint())
+    assert first_cell(Model(predict=module.forward, mean=0, std=1)).clean_accuracy == 1
+    assert module.training
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+@pytest.mark.parametrize("form", ["exported", "frozen"])
+def test_a_module_that_cannot_change_its_mode(form):
+    module = torch.nn.Sequential(torch.nn.AdaptiveAvgPool2d(1), torch.nn.Flatten()).eval()
+    if form == "exported":
+        module = torch.export.export(module, (torch.rand(60, 3, 12, 12),)).module()
+    else:
+        module = torch.jit.freeze(torch.jit.script(module))
+    assert first_cell(tint(module)).clean_accuracy == 1
+
+
+def test_a_wrong_size_gets_a_hint():
+    with pytest.raises(RuntimeError, match=r"images of \(12, 12\).*input_size"):
+        first_cell(tint(torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(3 * 8 * 8, 3))))

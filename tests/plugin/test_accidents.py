@@ -59,6 +59,7 @@ def test_a_bad_marker_is_an_error(gate, marker, message):
         ("--robust-limit=0", "limit must be a whole number of at least 1"),
         ("--robust-device=cuda:99", "Cannot use the device 'cuda:99'"),
         ("--robust-data=val", "must be NAME=PATH"),
+        ("--robust-data=vall=val", "Did you mean 'val'"),
         ("--robust-data=val=gone", "does not exist"),
     ],
 )
@@ -217,3 +218,71 @@ def test_a_report_that_cannot_be_written_fails_the_run(gate):
     result = gate.write("def test_cell(robustness): open('out', 'w').close()").run()
     result.assert_outcomes(passed=4)
     assert_stopped(result, "Cannot write the report")
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "MODULE.gain.data[0] = 0",
+        "monkeypatch.setattr(MODULE, 'forward', lambda images: -images[:, :, 6, 6])",
+        "MODULE.register_forward_hook(lambda *call: -call[2])",
+    ],
+)
+def test_a_model_changed_inside_a_test_runs_again(gate, change):
+    gate.write(
+        f"""
+        def test_before(robustness): robustness.check(min_accuracy=0.9)
+        def test_after(robustness, monkeypatch):
+            {change}
+            robustness.check(min_accuracy=0.9)
+        """,
+        suite="{'dimming': [0.1]}",
+    )
+    gate.run().assert_outcomes(passed=1, failed=1)
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        "np.savez(path := 'd.npz', images=images, labels=labels)",
+        "write_folders(path := ROOT / 'd', images, labels)",
+    ],
+)
+def test_data_written_anew_is_read_anew(gate, write):
+    gate.write(
+        f"""
+        ROOT = __import__("pathlib").Path()
+        @pytest.fixture(params=[0, 1])
+        def robust_data(request):
+            images, labels = tinted()
+            images = np.roll(images, request.param, axis=3)
+            {write}
+            return path
+        def test_cell(robustness): robustness.check(min_accuracy=0.9)
+        """,
+        data=None,
+        suite="{'dimming': [0.1]}",
+    )
+    gate.run().assert_outcomes(passed=1, failed=1)
+
+
+def test_workers_cannot_hide_two_models_under_one_name(gate):
+    gate.write(
+        """
+        def test_one(robustness): pass
+        @pytest.mark.robustcheck(models=[tint(Then(lambda scores: scores * 2))])
+        def test_other(robustness): pass
+        """,
+        suite="{'dimming': [0.1]}",
+    )
+    assert_stopped(gate.pytester.runpytest_subprocess("-n2"), "Two different models are named 'tint'")
+
+
+def test_xfail_does_not_cover_missing_data(gate):
+    assert_stopped(gate.write(f"@pytest.mark.xfail\n{NOISY}", data="'gone'").run(), "Unknown data 'gone'")
+    gate.write(f"@pytest.mark.xfail\n{NOISY}").run().assert_outcomes(xfailed=1, xpassed=3)
+
+
+def test_a_marker_on_a_unittest_class_is_an_error(gate):
+    body = "import unittest\nclass TestIt(unittest.TestCase):\n    def test_it(self): pass"
+    assert_stopped(gate.write(body).run(), "tests nothing")

@@ -40,7 +40,7 @@ def test_the_same_model_passes_and_saves_the_same_bytes(saved):
 
 
 def test_a_drop_fails_its_cell_and_the_mean_and_explains_itself(saved):
-    result = saved.write(BODY, suite=STEADY, models=DIM_SHY).run(USE, "--robust-data=unused=val")
+    result = saved.write(BODY, suite=STEADY, models=DIM_SHY).run(USE, "--robust-data=val=val")
     result.assert_outcomes(passed=2, failed=2)
     result.stdout.fnmatch_lines(
         [
@@ -165,3 +165,25 @@ def test_a_breaking_point_runs_no_cell_and_reaches_the_report(gate):
     )
     assert (gate.results["cells"], gate.results["partial"]) == ([], False)
     assert "holds up to amount" in gate.report
+
+
+@pytest.mark.parametrize(
+    ("other", "message"),
+    [
+        ("data=tinted(seed=1)", "two different results are both tint on arrays"),
+        ("models=[tint(input_size=10, resize=11)]", "Two different models are named"),
+    ],
+)
+def test_two_results_never_share_an_entry(gate, other, message):
+    body = (
+        f"def test_one(robustness): pass\n@pytest.mark.robustcheck({other})\ndef test_two(robustness): pass"
+    )
+    gate.write(body, data="tinted()", models="[tint(input_size=10, resize=12)]")
+    assert_stopped(gate.run(SAVE), message)
+
+
+def test_a_save_under_another_protocol_says_so(saved):
+    result = saved.write(BODY, suite="{'gaussian_noise': [0.5]}").run(SAVE)
+    result.stdout.fnmatch_lines(
+        ["*gaussian_noise-1 of custom: 100.0% -> *, not comparable: parameters was *"]
+    )
