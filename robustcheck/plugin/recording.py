@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Generator
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -60,8 +61,10 @@ class Recorder:
         if error and report.failed and error.errisinstance(RobustcheckError):
             # The message is the whole story; our stack would bury it.
             report.longrepr = error.getrepr(style="value", chain=False)
-            if crash := report.longrepr.reprcrash:
-                crash.message = str(error.value)
+        ours = error and (error.errisinstance(RobustcheckError) or GRID in parameters(item))
+        if error and ours and (crash := getattr(report.longrepr, "reprcrash", None)):
+            # The short summary has little room, and these class names would take it from the verdict.
+            crash.message = re.sub(r"^(AssertionError|[\w.]*RobustcheckError): ", "", crash.message)
         if GRID in parameters(item) and (call.when == "call" or not report.passed):
             entry = self._entry(item) if call.when == "call" else {}
             if self._first:

@@ -207,7 +207,7 @@ def test_a_failure_leads_with_model_cell_figure_and_bound(gate):
     failed = next(cell for cell in gate.results["cells"] if cell["verdict"] == "failed")
     verdict = f"tint gaussian_noise-2: index {failed['index']:.3f} < min_index 0.9"
     result.stdout.fnmatch_lines(
-        [f"gaussian_noise * 100.0 1.00 *!{failed['accuracy'] * 100:.1f} *", f"FAILED *{verdict}"]
+        [f"gaussian_noise * 100.0 1.00 *!{failed['accuracy'] * 100:.1f} *", f"FAILED *] - {verdict}"]
     )
     assert verdict in gate.report
     case = ET.parse(gate.path / "junit.xml").find(".//failure/..")
