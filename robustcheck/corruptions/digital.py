@@ -36,11 +36,9 @@ def jpeg_compression(images: Tensor, quality: Annotated[int, Field(ge=1, le=100)
 def pixelate(images: Tensor, scale: Annotated[float, Field(gt=0, le=1)]) -> Tensor:
     """Pillow's box resize down and up again, which rounds after each axis, on a whole batch."""
     (down, down_again), (across, across_again) = (_box_taps(length, scale) for length in images.shape[2:])
-    narrow = mix_rows(images.mT.contiguous().float(), across).add_(0.501).floor_()
+    narrow = mix_rows(images.float().mT, across).add_(0.501).floor_()
     small = mix_rows(narrow.mT, down).add_(0.501).floor_()
-    # Enlarging only repeats pixels, so it can be done on bytes.
-    wide = small.to(torch.int16).to(torch.uint8)[..., across_again.positions[:, 0].to(images.device)]
-    return wide.index_select(2, down_again.positions[:, 0].to(images.device))
+    return mix_rows(mix_rows(small.mT, across_again).mT, down_again).to(torch.int16).to(torch.uint8)
 
 
 @lru_cache(maxsize=32)

@@ -26,7 +26,6 @@ def describe_flips(
             became = ", ".join(f"{now.class_names[answer]} ({count})" for answer, count in mistakes)
             lines.append(
                 f"  {now.class_names[label]}: {right[label]:.0f} -> {still[label]:.0f} of "
-                f"{sizes[label]} right, "
-                f"taken for {became}"
+                f"{sizes[label]} right, taken for {became}"
             )
     return [*lines, f"Right before, wrong now: {listing(sorted(ids[at] for at in places[lost]), 5)}"]

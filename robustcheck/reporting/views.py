@@ -54,8 +54,7 @@ class GridView:
         if changes := [each["baseline"] for each in (grid, *self.cells.values()) if each["baseline"]]:
             lines.append(
                 f"Against the baseline, on {min(each['images'] for each in changes):,} images in "
-                "both, the largest "
-                f"drop is {100 * max(0, *(each['drop'] for each in changes)):.1f} points."
+                f"both, the largest drop is {100 * max(0, *(each['drop'] for each in changes)):.1f} points."
             )
         if grid["mce"] is not None:
             relative = number(grid["relative_mce"], ".1f")
