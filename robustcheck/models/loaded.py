@@ -5,12 +5,14 @@ from itertools import chain
 from typing import Any
 
 import torch
+import xxhash
 from torch import nn
 
 from robustcheck.data.labels import Classes
-from robustcheck.digests import digest
 from robustcheck.models.preprocessing import Preprocessing
 from robustcheck.models.spec import Model
+
+_PLAIN = (int, float, str, type(None))
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +55,7 @@ class LoadedModel:
                 {
                     name: id(value) if callable(value) else value
                     for name, value in vars(part).items()
-                    if name != "training" and (callable(value) or isinstance(value, int | float | str | None))
+                    if name != "training" and (isinstance(value, _PLAIN) or callable(value))
                 },
             )
             for part in self.module.modules()
@@ -61,7 +63,12 @@ class LoadedModel:
         return self.weights_digest(), layers
 
     def weights_digest(self) -> str:
-        # Reading each tensor in its storage order avoids a copy.
-        tensors = (t.detach() for t in chain(self.module.parameters(), self.module.buffers()))
-        flat = (t.permute(t.dim_order()).contiguous().view(-1) for t in tensors if t.numel())
-        return self.file_digest or digest([digest(tensor.cpu().view(torch.uint8).numpy()) for tensor in flat])
+        state = xxhash.xxh3_64()
+        for tensor in chain(self.module.parameters(), self.module.buffers()):
+            # Reading a channels-last tensor in its storage order avoids a copy.
+            ordered = (
+                tensor.permute(0, 2, 3, 1) if tensor.ndim == 4 and not tensor.is_contiguous() else tensor
+            )
+            flat = ordered.detach().cpu().contiguous().as_strided([tensor.numel()], [1])
+            state.update(flat.view(torch.uint8).numpy().data)
+        return self.file_digest or state.hexdigest()

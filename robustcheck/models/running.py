@@ -41,7 +41,7 @@ class Runner:
         while done < len(images):
             threads = torch.get_num_threads()
             lanes = self._lanes(threads)
-            size = self._batch_size(images[done:], threads // lanes)
+            size = self._batch_size(images[done:], lanes, threads // lanes)
             try:
                 for scores in self._attempt(images[done:], change, size, lanes):
                     done += len(scores)
@@ -70,13 +70,14 @@ class Runner:
             return 1
         return max(lanes for lanes in (1, 2, 3, 4) if threads % lanes == 0)
 
-    def _batch_size(self, images: Pixels, threads: int) -> int:
+    def _batch_size(self, images: Pixels, lanes: int, threads: int) -> int:
         height, width = self._model.preprocessing.input_size or images.shape[2:]
         budget = _CPU_PIXELS * threads if self._device.type == "cpu" else _GPU_PIXELS
         if self._kernels:  # Each batch reads those large kernels anew.
             budget *= 2
         most = max(1, min(budget // (height * width), self._largest_batch))
-        batches = -(-len(images) // most)
+        # Batches of one size, as many for each lane, leave no core idle.
+        batches = lanes * -(-len(images) // (most * lanes))
         return int(-(-len(images) // batches))
 
     def _attempt(self, images: Pixels, change: Change | None, size: int, lanes: int) -> Generator[Tensor]:
