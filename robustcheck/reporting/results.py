@@ -115,15 +115,20 @@ def _scores(grid: Record, cells: dict[str, Record], subject: Record) -> Record:
     }
 
 
+def right_answers(figures: Record) -> Any:
+    """A record's `correct`, as an array of booleans."""
+    import numpy as np
+
+    return np.frombuffer(figures["correct"].encode(), np.uint8) == ord("1")
+
+
 def _intervals(cells: list[Record], subject: Record) -> Record:
     # Every pytest run imports this module, and few get as far as needing these.
     import numpy as np
 
     from robustcheck.gates.intervals import Paired
 
-    clean, *corrupted = (
-        np.frombuffer(each["correct"].encode(), np.uint8) - ord("0") for each in (subject["clean"], *cells)
-    )
+    clean, *corrupted = map(right_answers, (subject["clean"], *cells))
     paired = Paired.of(clean, np.mean(corrupted, axis=0))
     return {f"mean_{figure}_interval": paired.interval(figure) for figure in ("accuracy", "index")}
 

@@ -10,7 +10,7 @@ from robustcheck.digests import digest
 from robustcheck.errors import RobustcheckError
 from robustcheck.gates.baselines import Baseline, Entry, save_baseline
 from robustcheck.gates.intervals import Paired
-from robustcheck.reporting.results import Record
+from robustcheck.reporting.results import Record, right_answers
 
 
 def save_results_as_baseline(document: Record, path: Path, previous: Path | None) -> list[str]:
@@ -49,11 +49,10 @@ def _entries(document: Record) -> Iterator[Entry]:
                 **subject,
                 **cell,
                 "seed": document["run"]["seed"],
-                "precision": subject["precision"],
+                "precision": subject["precision"],  # A cell's own is the metric of that name.
             }
             for figures, facts in ((subject["clean"], subject), (cell, corrupted)):
-                correct = np.frombuffer(figures["correct"].encode(), np.uint8) == ord("1")
-                yield Entry.of(subject["image_keys"], correct, **facts)
+                yield Entry.of(subject["image_keys"], right_answers(figures), **facts)
 
 
 def _accepted(old: Entry, new: Entry) -> str | None:
