@@ -66,6 +66,8 @@ def evaluate(
     data_paths: Mapping[str, StrPath] | None = None,
     cache_dir: StrPath | None = None,
     cache: bool = True,
+    cache_limit: int = Settings.cache_limit,
+    precision: str = "fp32",
     baseline: StrPath | None = None,
     report: StrPath | None = None,
 ) -> Evaluation:
@@ -87,14 +89,26 @@ def evaluate(
     if report is not None:
         check_report_folder(Path(report))
     with closing(
-        Settings(Path.cwd(), seed, limit, device, data_paths or {}, cache_dir, cache, baseline)
+        Settings(
+            Path.cwd(),
+            seed,
+            limit,
+            device,
+            data_paths or {},
+            cache_dir,
+            cache,
+            baseline,
+            precision=precision,
+            cache_limit=cache_limit,
+        )
     ) as settings:
         run = Run(settings)
+        run.workshop.plan(len(specs), len(specs) * len(grid.points))
         images = run.data(data)
         summaries = []
         for spec in specs:
             summaries.append(run.summary(spec, images, grid))
-            summaries[-1].complete()
+            summaries[-1].finish()
         evaluation = Evaluation(summaries, Journal(run))
     if report is not None:
         evaluation.write(report)

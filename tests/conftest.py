@@ -1,4 +1,5 @@
 import json
+import os
 import textwrap
 
 import pytest
@@ -11,6 +12,7 @@ from hypothesis import settings
 import robustcheck.api  # noqa: F401
 from tests.toys import write_folders
 
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Some tests load ONNX Runtime themselves.
 settings.register_profile("quick", max_examples=30, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
 
@@ -57,6 +59,13 @@ def gate(pytester, monkeypatch, pytestconfig):
     monkeypatch.setenv("PYTHONPATH", str(pytestconfig.rootpath))
     monkeypatch.setenv("COLUMNS", "200")
     return Gate(pytester)
+
+
+@pytest.fixture(autouse=True)
+def _own_folder(request):
+    """No test may meet another's cache."""
+    if "pytester" not in request.fixturenames:
+        request.getfixturevalue("project")
 
 
 @pytest.fixture

@@ -75,3 +75,22 @@ def refused(pattern):
 def noise_images(count=2, height=16, width=20, seed=0):
     pixels = np.random.default_rng(seed).integers(0, 256, (count, 3, height, width), dtype=np.uint8)
     return torch.from_numpy(pixels)
+
+
+SHIFT = [0.0, 0.0, 0.0]
+
+
+class Pure(torch.nn.Module):
+    """Tint without its memory, so that it can be traced. It also reads a global."""
+
+    def __init__(self):
+        super().__init__()
+        self.gain = torch.nn.Parameter(torch.full((3,), 10.0))
+        self.place = 5
+
+    def forward(self, images):
+        return images[:, :, self.place, self.place] * self.gain + torch.tensor(SHIFT)
+
+
+def images_run(document):
+    return sum(subject["images_run"] for subject in document["subjects"])

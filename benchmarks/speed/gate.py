@@ -1,67 +1,104 @@
-"""Time a whole gate beside a stock PyTorch loop over the same grid.
+"""Time a whole gate beside the usual script: the clean images and 15 corruptions at severity 3.
 
-    python benchmarks/speed/gate.py FOLDER [--model NAME] [--severities 1,3] [--rounds 2]
+    python benchmarks/speed/gate.py FOLDER [--model NAME] [--images N] [--only pytest,peer]
 
-FOLDER holds ImageNet class folders. Each contender is a fresh process, timed from start to exit.
+FOLDER holds class folders, named by synset unless there is a --checkpoint. Each contender is a fresh process,
+timed from start to exit. It needs the `bench` extra.
 """
 
 import argparse
+import json
+import shutil
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
-from statistics import median
 
 from tabulate import tabulate
 
 GATE = """
-import pytest
-pytestmark = pytest.mark.robustcheck({arguments})
+import pytest, robustcheck
+pytestmark = pytest.mark.robustcheck(models=[{model}], data="val", severities=[3])
 def test_cell(robustness):
     robustness.check(min_clean_accuracy=0.5)
 """
 
 
-def commands(options: argparse.Namespace, scratch: Path) -> dict[str, list[str]]:
-    severities = [int(severity) for severity in options.severities.split(",")]
-    grid = {"models": [f"timm:{options.model}"], "data": str(options.folder.resolve())}
-    arguments = f"**{grid!r}, suite='distortions', severities={severities}"
-    (scratch / "test_gate.py").write_text(GATE.format(arguments=arguments))
-    stock = [
-        str(Path(__file__).with_name("stock_loop.py").resolve()),
-        options.model,
-        grid["data"],
-        options.severities,
-    ]
+def contenders(options: argparse.Namespace, scratch: Path) -> dict[str, list[str]]:
+    model = f"'timm:{options.model}'"
+    peer = [str(Path(__file__).with_name("peer_loop.py").resolve()), options.model, "val"]
+    if options.checkpoint:
+        file, size, classes = options.checkpoint.resolve(), options.size, len(list(scratch.glob("val/*")))
+        details = f"checkpoint='{file}', num_classes={classes}, crop={size}, resize={size}"
+        model = f"robustcheck.Model({model}, {details})"
+        peer += [f"--checkpoint={file}", f"--size={size}"]
+    (scratch / "test_gate.py").write_text(GATE.format(model=model))
+    pytest = ["-m", "pytest", "-q", "--robust-report=out"]
+    tuned = [*peer, "--channels-last", f"--batch={options.batch}"]
     return {
-        "robustcheck, pytest": ["-m", "pytest", "-q", "--robust-report=out", "--robust-no-cache"],
-        "robustcheck, evaluate": [
+        "pytest": pytest,
+        "cached": pytest,
+        "evaluate": [
             "-c",
-            f"import robustcheck; robustcheck.evaluate({arguments}, cache=False)",
+            f"import robustcheck; robustcheck.evaluate([{model}], 'val', severities=[3], report='out')",
         ],
-        "stock loop": stock,
-        "stock loop, model alone": [*stock, "--model-alone"],
+        "bf16": [*pytest, "--robust-precision=bf16"],
+        "fp16": [*pytest, "--robust-precision=fp16"],
+        "peer": peer,
+        "tuned": tuned,
+        "premade": [*tuned, "--load=made"],
+        "model-alone": [*tuned, "--model-alone"],
+        "imports": ["-c", "import pytest, torch, timm"],
     }
+
+
+def run(command: list[str], scratch: Path) -> tuple[float, str]:
+    started = time.perf_counter()
+    done = subprocess.run(
+        [sys.executable, *command], cwd=scratch, check=True, stdout=subprocess.PIPE, text=True
+    )
+    return time.perf_counter() - started, done.stdout
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--model", default="resnet18.tv_in1k")
-    parser.add_argument("--severities", default="1,2,3,4,5")
-    parser.add_argument("--rounds", type=int, default=1)
+    parser.add_argument("--checkpoint", type=Path)
+    parser.add_argument("--size", type=int, default=32, help="The input size that goes with --checkpoint.")
+    parser.add_argument("--images", type=int, default=500)
+    parser.add_argument("--batch", type=int, default=8, help="The tuned peer's.")
+    parser.add_argument("--only", default="pytest,cached,imports,peer,tuned,premade")
     options = parser.parse_args()
-    seconds: dict[str, list[float]] = {}
-    with tempfile.TemporaryDirectory() as scratch:
-        for _ in range(options.rounds):
-            for name, command in commands(options, Path(scratch)).items():
-                started = time.perf_counter()
-                subprocess.run([sys.executable, *command], cwd=scratch, check=True, stdout=subprocess.DEVNULL)
-                seconds.setdefault(name, []).append(time.perf_counter() - started)
-    ours = median(seconds["robustcheck, pytest"])
-    rows = [[name, median(times), median(times) / ours] for name, times in seconds.items()]
-    print(tabulate(rows, [options.model, "Seconds", "Times the pytest gate's"], floatfmt=("", ".1f", ".2f")))
+    rows = []
+    with tempfile.TemporaryDirectory() as name:
+        scratch, files = Path(name), sorted(options.folder.glob("*/*"))
+        for file in files[:: max(1, len(files) // options.images)][: options.images]:
+            (scratch / "val" / file.parent.name).mkdir(parents=True, exist_ok=True)
+            shutil.copy(file, scratch / "val" / file.parent.name)
+        commands = contenders(options, scratch)
+        for contender in options.only.split(","):
+            if contender != "cached":
+                shutil.rmtree(scratch / ".robustcheck_cache", ignore_errors=True)
+            if contender == "premade":
+                (scratch / "made").mkdir()
+                run([*commands["peer"], "--save=made"], scratch)
+            seconds, printed = run(commands[contender], scratch)
+            if (results := scratch / "out/results.json").exists():
+                document = json.loads(results.read_text())
+                subject = document["subjects"][0]
+                found = [
+                    document["grids"][0]["mean_accuracy"],
+                    subject["images_run"],
+                    ", ".join(subject["ran_as"]),
+                ]
+                shutil.rmtree(results.parent)
+            else:
+                found = [float(printed) if printed and contender != "model-alone" else None]
+            rows.append([contender, seconds, seconds / (rows[0][1] if rows else seconds), *found])
+    headers = [options.model, "Seconds", "Times the first", "Mean accuracy", "Images run", "Ran as"]
+    print(tabulate(rows, headers, floatfmt=("", ".1f", ".2f", ".4f")))
 
 
 if __name__ == "__main__":

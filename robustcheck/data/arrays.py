@@ -1,13 +1,17 @@
 """Images held in arrays: an `.npz` file, or a pair in memory."""
 
+import shutil
+import zlib
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 from zipfile import BadZipFile
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from robustcheck.data.imageset import ImageSet, Source, content_digest, numbered
+from robustcheck.data.spooling import spool
 from robustcheck.errors import RobustcheckError, listing
 
 
@@ -15,8 +19,12 @@ def read_npz(path: Path, name: str) -> ImageSet:
     try:
         with path.open("rb") as raw, np.lib.npyio.NpzFile(raw, allow_pickle=False) as file:
             keys = {key.lower(): key for key in file.files}
-            arrays = {key: file[keys[key]] for key in ("images", "labels", "classes") if key in keys}
-    except (OSError, ValueError, BadZipFile) as error:
+            arrays: dict[str, Any] = {key: file[keys[key]] for key in ("labels", "classes") if key in keys}
+            if "images" in keys:
+                arrays["images"] = _mapped(file.zip, f"{keys['images']}.npy")
+    except RobustcheckError:
+        raise
+    except (OSError, ValueError, KeyError, EOFError, BadZipFile, zlib.error) as error:
         raise RobustcheckError(
             f"Cannot read {path}: {error}. Write it with numpy.savez(path, images=..., labels=...)."
         ) from error
@@ -24,6 +32,23 @@ def read_npz(path: Path, name: str) -> ImageSet:
         raise RobustcheckError(f"{path} must hold arrays named images and labels, got {listing(keys)}.")
     classes = arrays["classes"].astype(str).tolist() if "classes" in arrays else None
     return from_arrays(arrays["images"], arrays["labels"], name, classes)
+
+
+def _mapped(archive: Any, name: str) -> NDArray[np.generic]:
+    """An array that need not fit in memory."""
+    with archive.open(name) as member, spool() as file:
+        narrow = np.lib.format.read_magic(member) == (1, 0)
+        header = np.lib.format.read_array_header_1_0 if narrow else np.lib.format.read_array_header_2_0
+        shape, fortran, kind = header(member)
+        if kind.hasobject:
+            raise ValueError("its images are pickled objects")
+        shutil.copyfileobj(member, file)
+        file.flush()
+        return (
+            np.memmap(file, kind, "r", shape=shape, order="F" if fortran else "C")
+            if all(shape)
+            else np.empty(shape, kind)
+        )
 
 
 def from_arrays(
@@ -74,7 +99,7 @@ def channels_last(images: NDArray[np.generic], name: str) -> NDArray[np.uint8]:
         images = images[..., 0]
     if images.ndim < 3 or images.shape[3:] not in ((), (3,)) or 0 in shape:
         raise RobustcheckError(f"The images of {name} must be N×H×W×3, N×3×H×W or N×H×W, got shape {shape}.")
-    return np.ascontiguousarray(images, dtype=np.uint8)
+    return images.view(np.uint8)
 
 
 def content_ids(sources: Sequence[Source]) -> list[str]:

@@ -1,7 +1,6 @@
 """A torch `Dataset` of (image, label) pairs."""
 
 import math
-import tempfile
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -14,6 +13,7 @@ from PIL import Image
 from robustcheck.data.arrays import channels_last, content_ids, encode_labels
 from robustcheck.data.decoding import to_rgb
 from robustcheck.data.imageset import ImageSet
+from robustcheck.data.spooling import spool
 from robustcheck.errors import RobustcheckError
 
 
@@ -36,10 +36,10 @@ def read_dataset(dataset: Any) -> ImageSet:
     items: Iterable[Any] = (dataset[at] for at in range(len(dataset))) if indexed else dataset
     shapes, labels = [], []
     # Photographs at full size would not fit in memory.
-    with tempfile.TemporaryFile() as file:
+    with spool() as file:
         for at, item in enumerate(items):
             image, label = _pair(item, f"{name}[{at}]")
-            file.write(image.data)
+            file.write(image.tobytes())
             shapes.append(image.shape)
             labels.append(label)
         if not shapes:

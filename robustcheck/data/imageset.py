@@ -4,6 +4,7 @@ import io
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -14,12 +15,12 @@ from PIL import Image
 from robustcheck.data.decoding import read_image
 from robustcheck.digests import digest
 
-Source = Path | bytes | NDArray[np.uint8]  # a file, a file's content, or H×W×3 or H×W pixels
+Source = Path | memoryview | NDArray[np.uint8]  # a file, a file's content, or H×W×3 or H×W pixels
 
 
 def content_digest(source: Source) -> str:
     content = source.read_bytes() if isinstance(source, Path) else source
-    return digest(np.frombuffer(content, np.uint8) if isinstance(content, bytes) else content)
+    return digest(content if isinstance(content, np.ndarray) else np.frombuffer(content, np.uint8))
 
 
 def numbered(names: Iterable[str]) -> list[str]:
@@ -57,12 +58,22 @@ class ImageSet:
             return Image.fromarray(source).convert("RGB")
         return read_image(source if isinstance(source, Path) else io.BytesIO(source))
 
+    @cached_property
+    def digests(self) -> list[str]:
+        """Of each image's content, as it was when this was first asked."""
+
+        def read(source: Source) -> str:
+            try:
+                return content_digest(source)
+            except OSError:  # Decoding reports it, together with any others.
+                return "unreadable"
+
+        return [*map(read, self.sources)]
+
     def content_keys(self) -> list[str]:
         """An image keeps its key when renamed or moved, and gets another when edited or relabelled."""
         titles = [self.classes[label].casefold() if self.classes else str(label) for label in self.labels]
-        return numbered(
-            digest(content_digest(s), title)[:12] for s, title in zip(self.sources, titles, strict=True)
-        )
+        return numbered(digest(*pair)[:12] for pair in zip(self.digests, titles, strict=True))
 
     def stamp(self) -> str:
         """Tells quickly whether two sets within one run are the same. Files count by their place and time."""
@@ -74,19 +85,22 @@ class ImageSet:
 
         return digest(self.name, self.ids, self.labels, self.classes, [*map(mark, self.sources)])
 
+    @cached_property
     def fingerprint(self) -> str:
         """Changes when any image, label or class does. Reads files without decoding them."""
-        return digest([content_digest(source) for source in self.sources], self.labels, self.classes)
+        return digest(self.digests, self.labels, self.classes)
 
     def sample(self, seed: int, limit: int | None) -> "ImageSet":
         """A seeded shuffle, cut to `limit` images with each class keeping its share.
 
         An image's rank comes from its id, so adding or removing others leaves the order of the rest.
         """
-        draws = np.array(
-            [xxhash.xxh3_64_intdigest(f"{seed} {name!a}".encode()) for name in self.ids], np.uint64
-        )
-        order = np.argsort(draws, kind="stable")
+
+        def shuffled(positions: NDArray[np.intp], salt: object) -> NDArray[np.intp]:
+            draws = [xxhash.xxh3_64_intdigest(f"{salt} {self.ids[at]!a}".encode()) for at in positions]
+            return positions[np.argsort(np.array(draws, np.uint64), kind="stable")]
+
+        order = shuffled(np.arange(len(self)), seed)
         if limit is not None and limit < len(self):
             labels = self.labels[order].tolist()
             sizes, seen = Counter(labels), Counter[int]()
@@ -95,7 +109,8 @@ class ImageSet:
             for label in labels:
                 progress.append((seen[label] + 0.5) / sizes[label])
                 seen[label] += 1
-            order = order[np.sort(np.argsort(progress, kind="stable")[:limit])]
+            # The ranks that chose them favour large classes. Early verdicts need an even shuffle.
+            order = shuffled(order[np.argsort(progress, kind="stable")[:limit]], f"subset {seed}")
         return replace(
             self,
             ids=[self.ids[position] for position in order],

@@ -2,12 +2,20 @@
 
 import json
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from robustcheck.data.arrays import content_ids, encode_labels
 from robustcheck.data.imageset import ImageSet, Source
+from robustcheck.data.spooling import spool
 from robustcheck.errors import RobustcheckError, listing, require
+
+_IMAGES = ("image", "img")
+_LABELS = ("label", "labels", "fine_label", "class")
 
 
 def parquet_files(folder: Path) -> list[Path]:
@@ -29,30 +37,50 @@ def parquet_files(folder: Path) -> list[Path]:
 
 def read_parquet(files: list[Path], name: str) -> ImageSet:
     parquet = require("pyarrow.parquet", "parquet")
-    sources: list[Source] = []
+    places: list[Path | slice] = []
     labels: list[Any] = []
     classes = []
-    for file in files:
-        try:
-            schema = parquet.read_schema(file)
-            image = _column(schema, ("image", "img"), file)
-            label = _column(schema, ("label", "labels", "fine_label", "class"), file)
-            table = parquet.read_table(file, columns=[image, label])
-        except RobustcheckError:
-            raise
-        except (OSError, ValueError) as error:
-            raise RobustcheckError(f"Cannot read {file}: {error}") from None
-        features = (
-            json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features", {})
-        )
-        classes.append(features.get(label, {}).get("names"))
-        sources += [_source(cell, file) for cell in table[image].to_pylist()]
-        labels += table[label].to_pylist()
-    if not sources or any(names != classes[0] for names in classes):
+    with spool() as copies:
+        for file in files:
+            schema, rows = _open(parquet, file)
+            features = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {})
+            classes.append(features.get("features", {}).get(_column(schema, _LABELS, file), {}).get("names"))
+            for cell, label in rows:
+                content, start = _content(cell, file), copies.tell()
+                places.append(
+                    content if isinstance(content, Path) else slice(start, start + copies.write(content))
+                )
+                labels.append(label)
+        copies.write(b"\0")  # An empty file cannot be mapped.
+        copies.flush()
+        mapped = np.memmap(copies, np.uint8, "r").data
+    if not places or any(names != classes[0] for names in classes):
         raise RobustcheckError(f"The parquet files of {name} must hold images, and name the same classes.")
+    sources: list[Source] = [place if isinstance(place, Path) else mapped[place] for place in places]
     return ImageSet(
         name, content_ids(sources), sources, *encode_labels(labels, len(sources), name, classes[0])
     )
+
+
+def _open(parquet: Any, file: Path) -> tuple[Any, Iterator[tuple[Any, Any]]]:
+    """The schema, and each row's image and label, read a few at a time."""
+
+    def rows(columns: list[str]) -> Iterator[tuple[Any, Any]]:
+        with _reading(file), parquet.ParquetFile(file, buffer_size=2**20, pre_buffer=False) as table:
+            for batch in table.iter_batches(64, columns=columns):
+                yield from zip(*(batch[column].to_pylist() for column in columns), strict=True)
+
+    with _reading(file):
+        schema = parquet.read_schema(file)
+    return schema, rows([_column(schema, _IMAGES, file), _column(schema, _LABELS, file)])
+
+
+@contextmanager
+def _reading(file: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError) as error:
+        raise RobustcheckError(f"Cannot read {file}: {error}") from None
 
 
 def _column(schema: Any, wanted: tuple[str, ...], file: Path) -> str:
@@ -65,7 +93,7 @@ def _column(schema: Any, wanted: tuple[str, ...], file: Path) -> str:
     )
 
 
-def _source(cell: object, file: Path) -> Source:
+def _content(cell: object, file: Path) -> Path | bytes:
     content = (cell.get("bytes") or cell.get("path")) if isinstance(cell, dict) else cell
     if isinstance(content, str) and (file.parent / content).is_file():
         return file.parent / content

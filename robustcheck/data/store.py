@@ -1,7 +1,6 @@
 """A set's images, decoded once to their working size."""
 
 import os
-import tempfile
 from collections.abc import Generator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -11,7 +10,8 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from robustcheck.data.decoding import UNREADABLE, Framing, Size
-from robustcheck.data.imageset import ImageSet
+from robustcheck.data.imageset import ImageSet, content_digest
+from robustcheck.data.spooling import spool
 from robustcheck.errors import RobustcheckError, listing
 
 Pixels = NDArray[np.uint8]  # N×3×H×W
@@ -22,8 +22,9 @@ _BLOCK = 64
 class ImageStore:
     """Keeps one decoded copy for each framing asked for, in a temporary file mapped into memory."""
 
-    def __init__(self, data: ImageSet) -> None:
+    def __init__(self, data: ImageSet, checked: bool = False) -> None:
         self.data = data
+        self._checked = checked
         self._decoded: dict[Framing | None, Pixels | None] = {}
         self._first: Image.Image | None = None
         self._problem: str | None = None
@@ -59,7 +60,7 @@ class ImageStore:
     def _decode(self, framing: Framing | None) -> Pixels | None:
         """Gives None if the images come out at different sizes."""
         shape, problems = None, []
-        with tempfile.TemporaryFile() as file, closing(self._read_all(framing)) as images:
+        with spool() as file, closing(self._read_all(framing)) as images:
             for image in images:
                 if isinstance(image, str):
                     problems.append(image)
@@ -79,9 +80,14 @@ class ImageStore:
     def _read_all(self, framing: Framing | None) -> Generator[Pixels | str]:
         """Each image as 3×H×W, or why it cannot be read."""
 
+        digests = self.data.digests if self._checked else None
+
         def read(position: int) -> Pixels | str:
             try:
                 image = self._first if position == 0 and self._first else self.data.image(position)
+                # Outcomes are cached under the digest, so it must be that of what was decoded.
+                if digests and digests[position] != content_digest(self.data.sources[position]):
+                    raise ValueError("it changed during the run")
                 return np.asarray(framing.apply(image) if framing else image).transpose(2, 0, 1).copy()
             except UNREADABLE as error:
                 return f"\n  {self.data.ids[position]} ({error})"

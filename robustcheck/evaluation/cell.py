@@ -7,8 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robustcheck.corruptions.treatment import Treatment
+from robustcheck.evaluation.changes import Baselines, Change
 from robustcheck.evaluation.grid import Grid
-from robustcheck.evaluation.judging import Baselines, Change, against_clean, clean_advice, judge, judge_drops
+from robustcheck.evaluation.judging import against_clean, clean_advice, judge
+from robustcheck.evaluation.quick import Glance, glance
 from robustcheck.evaluation.subject import Subject
 from robustcheck.gates.bounds import RULES, Bound, Check, Point, enforce, limits
 from robustcheck.gates.flips import describe_flips
@@ -33,6 +35,7 @@ class Cell:
         self._baselines = baselines
         self.checks: list[Check] = []
         self.baseline_change: Change | None = None
+        self._glance: Glance | None = None
 
     def __repr__(self) -> str:
         return f"<{self.model} {self.point}>"
@@ -78,13 +81,38 @@ class Cell:
         """Run the model on whichever images it has not seen."""
         self.corrupted  # noqa: B018
 
+    def glance(self, at_least: int) -> Glance:
+        """In a quick run: run the model on the first images only."""
+        self.clean  # noqa: B018
+        self._glance = glance(self, at_least)
+        if not self._glance.is_estimate:
+            self.complete()
+        return self._glance
+
+    def finish(self, judged: bool = False) -> None:
+        """After a test. In a quick run, a cell that was judged needs no more than it has."""
+        if self.subject.workshop.allowance and (judged or self.checks):
+            self.glance(0)
+        else:
+            self.complete()
+
+    @property
+    def estimate(self) -> Glance | None:
+        """What is known of a cell that stopped early."""
+        unfinished = self._glance and self._glance.is_estimate and "corrupted" not in vars(self)
+        return self._glance if unfinished else None
+
+    @property
+    def so_far(self) -> Metrics:
+        return self.estimate.sample if self.estimate else self.corrupted
+
     @property
     def was_read(self) -> bool:
         return "clean" in vars(self)
 
     @property
     def is_measured(self) -> bool:
-        return "corrupted" in vars(self)
+        return "corrupted" in vars(self) or self._glance is not None
 
     @cached_property
     def reference(self) -> Reference | None:
@@ -213,19 +241,22 @@ class Cell:
         (limit,) = (
             each for each in limits({"max_drop": max_drop}, self.grid.points) if self.point in each.points
         )
-        checks, lines, changes = judge_drops(self._baselines, self.subject, [(limit, [self], "accuracy")])
+        checks, lines, changes = self._baselines.judge(self.subject, [(limit, [self], "accuracy")])
         self.checks += checks
         self.baseline_change = next(iter(changes), None)
         enforce(f"{self.model} {self.point}", checks, lambda: lines)
 
     def explain(self, checks: list[Check]) -> list[str]:
+        if self.subject.workshop.allowance:
+            self.glance(0)
+        seen = self.so_far
+        part = f" on {seen.images} of them" if self.estimate else ""
+        before = self.clean.correct[: seen.images]
         return [
-            f"Accuracy is {self.clean_accuracy:.1%} on {self.images} clean images of {self.data}, "
-            f"and {self.accuracy:.1%} under {self.treatment}.",
+            f"Accuracy is {self.clean_accuracy:.1%} on {self.clean.images} clean images of {self.data}, "
+            f"and {seen.accuracy:.1%}{part} under {self.treatment}.",
             *(
                 clean_advice(self.subject, checks)
-                or describe_flips(
-                    self.clean.correct, self.corrupted, self.subject.data.ids, np.arange(self.images)
-                )
+                or describe_flips(before, seen, self.subject.data.ids, np.arange(seen.images))
             ),
         ]

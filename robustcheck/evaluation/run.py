@@ -1,20 +1,16 @@
 """What one run shares: its device, its loaded models and its decoded data."""
 
-from functools import cached_property
 from os import PathLike
-
-import torch
 
 from robustcheck.data.archives import Archive
 from robustcheck.data.imageset import ImageSet
 from robustcheck.data.sources import open_data
 from robustcheck.data.store import ImageStore
+from robustcheck.evaluation.changes import Baselines
 from robustcheck.evaluation.grid import Grid
-from robustcheck.evaluation.judging import Baselines
 from robustcheck.evaluation.subject import Subject
 from robustcheck.evaluation.summary import Summary
-from robustcheck.gates.outcomes import Outcomes
-from robustcheck.models.devices import choose_device
+from robustcheck.evaluation.workshop import Workshop
 from robustcheck.models.loaded import LoadedModel
 from robustcheck.models.loading import load_model
 from robustcheck.models.spec import Model, as_model
@@ -25,17 +21,13 @@ from robustcheck.training.zoo import load_or_train
 class Run:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
+        self.workshop = Workshop(settings)
         self._baselines = Baselines(settings)
         self._models: dict[object, tuple[Model, LoadedModel]] = {}
         self._last_data: tuple[object, ImageSet] | None = None
         self._data: dict[str, ImageSet] = {}
         self._stores: dict[ImageSet, ImageStore] = {}
         self._subjects: dict[object, Subject] = {}
-        self._clean_outcomes: dict[str, Outcomes] = {}
-
-    @cached_property
-    def device(self) -> torch.device:
-        return choose_device(self.settings.device)
 
     def model(self, model: object) -> LoadedModel:
         if isinstance(model, LoadedModel):
@@ -46,9 +38,9 @@ class Run:
         slot = spec if spec.is_published else (spec.name, spec.input_size)
         if slot not in self._models or not (spec.is_published or self._models[slot][0] is spec):
             if spec.scheme == "zoo":
-                self._models[slot] = spec, load_or_train(spec, self.settings, self.device)
+                self._models[slot] = spec, load_or_train(spec, self.settings, self.workshop.device)
             else:
-                self._models[slot] = spec, load_model(spec, self.settings, self.device)
+                self._models[slot] = spec, load_model(spec, self.settings, self.workshop.device)
         return self._models[slot][1]
 
     def data(self, source: object) -> ImageSet:
@@ -75,13 +67,6 @@ class Run:
         slot = (loaded.name, loaded.preprocessing, images, masked, archive)
         known = self._subjects.get(slot)
         if known is None or known.model is not loaded:
-            self._subjects[slot] = Subject(
-                loaded,
-                self._stores.setdefault(images, ImageStore(images)),
-                masked=masked,
-                archive=archive,
-                device=self.device,
-                seed=self.settings.seed,
-                namesakes=self._clean_outcomes,
-            )
+            store = self._stores.setdefault(images, ImageStore(images, checked=True))
+            self._subjects[slot] = Subject(loaded, store, masked, archive, self.workshop)
         return self._subjects[slot]

@@ -1,13 +1,15 @@
 """One model over the whole declared grid: the `robustness_summary` fixture."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from statistics import mean
 
 from robustcheck.errors import RobustcheckError
 from robustcheck.evaluation.breaking import BreakingPoint, find_breaking_point
 from robustcheck.evaluation.cell import Cell
+from robustcheck.evaluation.changes import Baselines, Change
 from robustcheck.evaluation.grid import Grid
-from robustcheck.evaluation.judging import Baselines, Change, against_clean, judge, judge_drops
+from robustcheck.evaluation.judging import against_clean, judge
+from robustcheck.evaluation.quick import settle_figure
 from robustcheck.evaluation.subject import Subject
 from robustcheck.gates.bounds import RULES, Bound, Check, Limit, enforce, limits
 from robustcheck.gates.intervals import Interval
@@ -40,9 +42,9 @@ class Summary:
         """False for a test that only looked for breaking points, which need no cell."""
         return bool(self.checks) or not self.breaking_points or all(cell.is_measured for cell in self.cells)
 
-    def complete(self) -> None:
+    def finish(self) -> None:
         for cell in self.cells if self.uses_grid else []:
-            cell.complete()
+            cell.finish(judged=bool(self.checks))
 
     @property
     def clean_accuracy(self) -> float:
@@ -85,11 +87,11 @@ class Summary:
     @property
     def mce(self) -> float:
         """Mean corruption error, in percent of the reference model's. Lower is better."""
-        return mean_corruption_error(self._comparisons())
+        return mean_corruption_error(self._comparisons(cell.accuracy for cell in self.suite_cells))
 
     @property
     def relative_mce(self) -> float:
-        return mean_corruption_error(self._comparisons(), relative=True)
+        return mean_corruption_error(self._comparisons(cell.accuracy for cell in self.suite_cells), True)
 
     @property
     def suite_cells(self) -> list[Cell]:
@@ -98,19 +100,19 @@ class Summary:
         cells = [cell for cell in self.cells if cell.corruption in suite.members]
         return cells if len(cells) == sum(len(suite.row(name)) for name in suite.members) else []
 
-    def _comparisons(self) -> Iterator[Comparison]:
+    def _comparisons(self, accuracies: Iterable[float]) -> Iterator[Comparison]:
         if not (cells := self.suite_cells):
             raise RobustcheckError(
                 f"mCE is defined over the whole of suite {self.cells[0].suite}, and this grid is a part. "
                 "Leave out corruptions= and severities=, or use mean_index."
             )
-        for cell in cells:
+        for cell, accuracy in zip(cells, accuracies, strict=True):
             if cell.reference is None:
                 raise RobustcheckError(
                     "mCE needs a reference model. AlexNet is that only for ImageNet's 1,000 classes under "
                     "imagenet-c, unmasked. Name one with reference=."
                 )
-            yield Comparison(cell.corruption, cell.accuracy, cell.clean_accuracy, cell.reference)
+            yield Comparison(cell.corruption, accuracy, cell.clean_accuracy, cell.reference)
 
     def check(
         self,
@@ -137,18 +139,19 @@ class Summary:
         }
         checks = [self._judge(limit, confidence) for limit in limits(bounds, self.grid.points)]
         self.checks += checks
-        enforce(
-            self._title,
-            checks,
-            lambda: [f"The worst cell is {self.worst.point}.", *self.worst.explain(checks)],
-        )
+        enforce(self._title, checks, lambda: self._explain(checks))
+
+    def _explain(self, checks: list[Check]) -> list[str]:
+        self.finish()
+        worst = min(self.cells, key=lambda cell: cell.so_far.accuracy)
+        return [f"The worst cell is {worst.point}.", *worst.explain(checks)]
 
     def check_baseline(self, *, max_drop: Bound) -> None:
         """Fail if mean accuracy, or clean accuracy, fell by more than `max_drop`: 0.02 is two points."""
         __tracebackhide__ = True
         spread = limits({"max_drop": max_drop}, self.grid.points)
         groups = [(limit, self._under(limit), _figure(limit, "accuracy")) for limit in spread]
-        checks, lines, changes = judge_drops(self._baselines, self.subject, groups)
+        checks, lines, changes = self._baselines.judge(self.subject, groups)
         self.checks += checks
         self.baseline_change = changes[0] if len(changes) == 2 else None
         enforce(self._title, checks, lambda: lines)
@@ -176,6 +179,15 @@ class Summary:
                     f"{limit.bound} must be one number, and has no interval for confidence=."
                 )
             figure = "mCE" if metric == "mce" else "relative mCE"
+            if self.subject.workshop.allowance and (cells := self.suite_cells):
+                images = len(self.subject.data)
+                return settle_figure(
+                    cells,
+                    Check(limit.bound, limit.value, figure, 0),
+                    lambda counts: mean_corruption_error(
+                        self._comparisons(hits / images for hits in counts), relative=metric != "mce"
+                    ),
+                )
             return Check(limit.bound, limit.value, figure, getattr(self, metric))
         if limit.bound == "min_worst_index":
             checks = [

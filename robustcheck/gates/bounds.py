@@ -1,7 +1,7 @@
 """Bounds, as numbers or tables, and their verdicts."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count
 from math import inf, isfinite
 from numbers import Real
@@ -62,6 +62,17 @@ class Check:
     confidence: float | None = None
     interval: tuple[float, float] | None = None
     images_needed: int | None = None
+    # In a quick run, the images that `value` is from. `interval` then holds the figure on all images.
+    estimated_from: int | None = None
+
+    def estimated(self, value: float, ends: tuple[float, float], images: int, total: int) -> "Check":
+        if images == total:
+            return replace(self, value=ends[0])
+        return replace(self, value=min(max(value, ends[0]), ends[1]), interval=ends, estimated_from=images)
+
+    @property
+    def is_settled(self) -> bool:
+        return self.interval is None or self._clears(self.interval[0]) == self._clears(self.interval[1])
 
     def _clears(self, value: float) -> bool:
         return value >= self.limit if self.bound.startswith("min_") else value <= self.limit
@@ -76,6 +87,8 @@ class Check:
         signs = ("<", ">=") if self.bound.startswith("min_") else (">", "<=")
         holds = self._clears(self.value)
         text = f"{self.figure} {self.value:.{digits}f} {signs[holds]} {self.bound} {self.limit:g}"
+        if self.estimated_from:
+            text += f" (estimated from {self.estimated_from:,} images)"
         if self.interval and self.confidence:
             span = (
                 f"its {100 * self.confidence:g}% interval is {self.interval[0]:.3f} to {self.interval[1]:.3f}"

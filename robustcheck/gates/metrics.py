@@ -21,7 +21,7 @@ class Metrics:
         self.correct: NDArray[np.bool_] = outcomes.predicted == self.targets
         self.present, self.class_sizes = np.unique(self.targets, return_counts=True)
 
-    def _per_class(self, outputs: NDArray[np.int64]) -> NDArray[np.int64]:
+    def _per_class(self, outputs: NDArray[np.integer]) -> NDArray[np.int64]:
         return np.bincount(outputs, minlength=len(self.class_names))[self.present]
 
     @cached_property
@@ -96,9 +96,16 @@ class Metrics:
 
 
 # These take counts, so that 56 right of a clean 80 is exactly the 0.7 that a bound names.
-def robustness_index(hits: int, clean_hits: int) -> float:
+def robustness_index(hits: float, clean_hits: int) -> float:
     return hits / clean_hits
 
 
-def degradation_rate(hits: int, clean_hits: int) -> float:
+def degradation_rate(hits: float, clean_hits: int) -> float:
     return 100 * (clean_hits - hits) / clean_hits
+
+
+def figure_from_hits(metric: str, hits: float, clean: Metrics) -> float:
+    """The accuracy, index or degradation of a cell with that many right answers."""
+    if metric == "accuracy":
+        return hits / clean.images
+    return (robustness_index if metric == "index" else degradation_rate)(hits, clean.hits)

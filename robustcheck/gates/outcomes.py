@@ -7,15 +7,11 @@ from numpy.typing import NDArray
 
 
 class Outcomes(NamedTuple):
-    predicted: NDArray[np.int64]
+    predicted: NDArray[np.integer]
     loss: NDArray[np.float32]
     confidence: NDArray[np.float32]
-    rank: NDArray[np.int64]  # how many classes scored above the right one
+    rank: NDArray[np.integer]  # how many classes scored above the right one
 
     @property
     def images(self) -> int:
         return len(self.predicted)
-
-    @classmethod
-    def join(cls, parts: "list[Outcomes]") -> "Outcomes":
-        return cls(*(np.concatenate(column) for column in zip(*parts, strict=True)))

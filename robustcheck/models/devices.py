@@ -43,11 +43,18 @@ def true_fp32(device: torch.device) -> Iterator[None]:
     try:
         for switch, _ in reduced:
             switch.fp32_precision = "ieee"
-        with torch.autocast(device.type, enabled=False):
-            yield
+        yield
     finally:
         for switch, precision in reduced:
             switch.fp32_precision = precision
+
+
+@contextmanager
+def computing_in(device: torch.device, precision: str) -> Iterator[None]:
+    """No gradients, and autocast only if it was asked for. Both hold for the calling thread alone."""
+    kind = {"bf16": torch.bfloat16, "fp16": torch.float16}.get(precision)
+    with torch.no_grad(), torch.autocast(device.type, kind, enabled=kind is not None, cache_enabled=False):
+        yield
 
 
 @contextmanager

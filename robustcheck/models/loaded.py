@@ -1,12 +1,13 @@
 """A model that is ready to run."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import Any
 
 import torch
 import xxhash
-from torch import nn
+from torch import Tensor, nn
 
 from robustcheck.data.labels import Classes
 from robustcheck.models.preprocessing import Preprocessing
@@ -63,12 +64,15 @@ class LoadedModel:
         return self.weights_digest(), layers
 
     def weights_digest(self) -> str:
-        state = xxhash.xxh3_64()
-        for tensor in chain(self.module.parameters(), self.module.buffers()):
-            # Reading a channels-last tensor in its storage order avoids a copy.
-            ordered = (
-                tensor.permute(0, 2, 3, 1) if tensor.ndim == 4 and not tensor.is_contiguous() else tensor
-            )
-            flat = ordered.detach().cpu().contiguous().as_strided([tensor.numel()], [1])
-            state.update(flat.view(torch.uint8).numpy().data)
-        return self.file_digest or state.hexdigest()
+        return self.file_digest or tensors_digest(chain(self.module.parameters(), self.module.buffers()))
+
+
+def tensors_digest(tensors: Iterable[Tensor]) -> str:
+    state = xxhash.xxh3_64()
+    for tensor in tensors:
+        # Reading a channels-last tensor in its storage order avoids a copy.
+        ordered = tensor.permute(0, 2, 3, 1) if tensor.ndim == 4 and not tensor.is_contiguous() else tensor
+        flat = ordered.detach().cpu().contiguous().as_strided([tensor.numel()], [1])
+        state.update(f"{tensor.dtype} {tensor.shape} {ordered is tensor}".encode())
+        state.update(flat.view(torch.uint8).numpy().data)
+    return state.hexdigest()

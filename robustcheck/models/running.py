@@ -1,51 +1,105 @@
 """Running a model over images, as fast as the device allows."""
 
-from collections.abc import Callable, Generator, Mapping
+import threading
+import time
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
-from typing import Any
+from contextlib import closing, contextmanager
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
+from robustcheck.data.decoding import Size
 from robustcheck.data.store import Pixels
+from robustcheck.digests import digest
 from robustcheck.errors import RobustcheckError
-from robustcheck.models.devices import borrowed, true_fp32
+from robustcheck.models.devices import borrowed, computing_in, true_fp32
+from robustcheck.models.feeding import ahead, overlapped
 from robustcheck.models.loaded import LoadedModel
-from robustcheck.models.winograd import WinogradConvolutions, winograd_kernels
+from robustcheck.models.outputs import agree, near_ties, scores_in
+from robustcheck.models.runtimes import Function, OnnxModel, onnx_runtime
+from robustcheck.models.standins import TRACED_IMAGES, StandIn, best_stand_in
+from robustcheck.models.tracing import Opaque, Trace, has_hooks, trace
 from robustcheck.seeding import seeded
 
 Change = Callable[[Tensor], Tensor]
+Places = NDArray[np.intp]
 
 # Input pixels in a batch. On a CPU, for each thread: more, and the activations outgrow the cache.
 _CPU_PIXELS = 4 * 224 * 224
 _GPU_PIXELS = 256 * 224 * 224
 _LARGEST_BATCH = 2048
+# Looking for a stand-in takes 2 to 4 s, so it waits until the module has this much work, done or in sight.
+PAYING_SECONDS = 5.0
+
+
+class _Restart(Exception):
+    """The rest of the pass must run in another way."""
 
 
 class Runner:
-    """Remembers, from pass to pass, the batch size and memory layout that work for its model."""
+    """Remembers, from pass to pass, the form, batch size and memory layout that work for its model."""
 
-    def __init__(self, model: LoadedModel, device: torch.device, seed: int) -> None:
+    def __init__(
+        self, model: LoadedModel, size: Size, device: torch.device, seed: int, precision: str
+    ) -> None:
+        if precision != "fp32" and isinstance(model.module, OnnxModel):
+            raise RobustcheckError(
+                f"{model.name} runs at the precision that it was exported with. Leave out --robust-precision."
+            )
         self._model = model
+        self._size = model.preprocessing.input_size or size
         self._device = device
         self._seed = seed
+        self._precision = precision
         self._layout = torch.channels_last
         self._largest_batch = _LARGEST_BATCH
-        # It gains nothing when several threads share one batch, as they do for a user's own module.
-        self._kernels = winograd_kernels(model.module, device) if model.thread_safe else {}
+        self._lock = threading.Lock()
+        self._trace: Trace | None = None
+        self._stand_in: StandIn | None = None
+        self._spent = 0.0
+        self._has_looked = False
+        self.opacity: str | None = None  # why it cannot be known again in another run
+        self.forms: set[str] = set()  # what has given its scores
 
-    def scores(self, images: Pixels, change: Change | None = None) -> Generator[Tensor]:
-        """Yield the scores of `change(images)` in order, a batch at a time. Close it when done."""
-        done = 0
-        while done < len(images):
+    def identity(self) -> str | None:
+        """The same for models that are shown to do the same to an image."""
+        if self._model.file_digest and not has_hooks(self._model.module):
+            return digest(self._model.file_digest, onnx_runtime().__version__)
+        if self._trace is None and self.opacity is None:
+            with self._holding():
+                self._traced()
+        return self._trace.digest if self._trace else None
+
+    def rest(self) -> None:
+        """Give up a stand-in's memory, which can be several times that of the weights."""
+        if self._stand_in:
+            self._stand_in, self._has_looked, self._spent = None, False, 0.0
+
+    def scores(self, images: Pixels, places: Places, change: Change | None = None) -> Generator[Tensor]:
+        """Yield the scores of `change(images[places])` in order, a batch at a time. Close it when done."""
+        in_sight = 0.0
+        while len(places):
+            if self._pays(in_sight):
+                self._find_stand_in(images, places, change)
             threads = torch.get_num_threads()
-            lanes = self._lanes(threads)
-            size = self._batch_size(images[done:], lanes, threads // lanes)
+            lanes = self._lanes(threads, self._stand_in is not None)
+            size = self._batch_size(len(places), lanes, threads // lanes)
             try:
-                for scores in self._attempt(images[done:], change, size, lanes):
-                    done += len(scores)
-                    yield scores
+                with self._holding(), closing(self._attempt(images, places, change, size, lanes)) as batches:
+                    started, spent, done = time.perf_counter(), self._spent, 0
+                    for scores in batches:
+                        places, done = places[len(scores) :], done + len(scores)
+                        yield scores
+                        # The first batches are slow, so they say little of the rest.
+                        self._spent = spent + (taken := time.perf_counter() - started)
+                        in_sight = taken / done * len(places) * (done >= 2 * lanes * size)
+                        if len(places) and self._pays(in_sight):
+                            break
+            except _Restart:
+                continue
             except torch.OutOfMemoryError:
                 if size == 1:
                     raise RobustcheckError(
@@ -56,68 +110,156 @@ class Runner:
             except RuntimeError as error:
                 # Code such as x.view(n, -1) needs the usual layout. Any other fault recurs in it.
                 if self._layout == torch.contiguous_format:
-                    size_given = self._model.preprocessing.input_size or images.shape[2:]
                     error.add_note(
-                        f"{self._model.name} was given up to {size} images of {size_given} at a time. "
+                        f"{self._model.name} was given up to {size} images of {self._size} at a time. "
                         "If it takes another size, say so with Model(input_size=...)."
                     )
                     raise
                 self._layout = torch.contiguous_format
 
-    def _lanes(self, threads: int) -> int:
+    @contextmanager
+    def _holding(self) -> Iterator[None]:
+        device = self._device
+        with (
+            true_fp32(device),
+            seeded(device, self._seed),
+            borrowed(self._model.module, device, self._layout),
+        ):
+            yield
+
+    def _traced(self) -> Trace | None:
+        """Call it while the module is held."""
+        if self._trace or self.opacity:
+            return self._trace
+        if isinstance(self._model.module, Function | OnnxModel):
+            self.opacity = "it is a function" if isinstance(self._model.module, Function) else "it has hooks"
+            return None
+        noise = np.random.default_rng(0).integers(0, 256, (TRACED_IMAGES, 3, *self._size), np.uint8)
+        try:
+            with computing_in(self._device, self._precision):
+                self._trace = trace(self._model.module, self._inputs(noise, None))
+        except Opaque as reason:
+            if isinstance(reason.__cause__, RuntimeError) and self._layout == torch.channels_last:
+                self._layout = torch.contiguous_format
+                with self._holding():
+                    if not self._traced():
+                        self._layout = torch.channels_last
+                return self._trace
+            self.opacity = str(reason)
+        return self._trace
+
+    def _lanes(self, threads: int, standing_in: bool) -> int:
         """How many batches run at once. Cores that each have their own do not wait for each other."""
-        if self._device.type != "cpu" or not self._model.thread_safe:
+        if self._device.type != "cpu" or not (standing_in or self._model.thread_safe):
             return 1
         return max(lanes for lanes in (1, 2, 3, 4) if threads % lanes == 0)
 
-    def _batch_size(self, images: Pixels, lanes: int, threads: int) -> int:
-        height, width = self._model.preprocessing.input_size or images.shape[2:]
+    def _batch_size(self, count: int, lanes: int, threads: int, standing_in: bool = False) -> int:
         budget = _CPU_PIXELS * threads if self._device.type == "cpu" else _GPU_PIXELS
-        if self._kernels:  # Each batch reads those large kernels anew.
+        # Each batch reads Winograd's large kernels anew, or casts the weights anew.
+        if standing_in or self._stand_in or self._precision != "fp32":
             budget *= 2
-        most = max(1, min(budget // (height * width), self._largest_batch))
+        most = max(1, min(budget // (self._size[0] * self._size[1]), self._largest_batch))
         # Batches of one size, as many for each lane, leave no core idle.
-        batches = lanes * -(-len(images) // (most * lanes))
-        return int(-(-len(images) // batches))
+        batches = lanes * -(-count // (most * lanes))
+        return -(-count // batches)
 
-    def _attempt(self, images: Pixels, change: Change | None, size: int, lanes: int) -> Generator[Tensor]:
-        module, device = self._model.module, self._device
-        kernels = dict(self._kernels)  # Four times the weights' size, so they go when the pass ends.
+    def _inputs(self, images: Pixels, change: Change | None) -> Tensor:
+        batch = torch.from_numpy(np.asarray(images))
+        if self._device.type == "cuda":
+            batch = batch.pin_memory()
+        # A corruption's pixels do not depend on the model's precision.
+        with computing_in(self._device, "fp32"):
+            steps = self._model.preprocessing
+            batch = steps.before_corruption(batch.to(self._device, non_blocking=self._device.type == "cuda"))
+            return steps(change(batch) if change else batch).contiguous(memory_format=self._layout)
+
+    def _attempt(
+        self, images: Pixels, places: Places, change: Change | None, size: int, lanes: int
+    ) -> Generator[Tensor]:
+        stand_in = self._stand_in
+        self.forms.add(stand_in.name if stand_in else "module")
+
+        def prepare(start: int) -> Tensor:
+            return self._inputs(images[places[start : start + size]], change)
+
+        def forward(start: int, inputs: Tensor) -> Tensor:
+            with computing_in(self._device, self._precision):
+                if stand_in:
+                    return self._standing_in(stand_in, inputs, first=start == 0)
+                return self._checking_trace(inputs) if start == 0 else self._forward(inputs)
 
         def run(start: int) -> Tensor:
-            with torch.no_grad():
-                batch = torch.tensor(images[start : start + size], device=self._device)
-                batch = self._model.preprocessing.before_corruption(batch)
-                inputs = self._model.preprocessing(change(batch) if change else batch)
-                with WinogradConvolutions(kernels) if kernels else nullcontext():
-                    output = module(inputs.contiguous(memory_format=self._layout))
-                return self._scores_in(output, len(batch))
+            return forward(start, prepare(start)).cpu()
 
-        starts = range(0, len(images), size)
-        with true_fp32(device), seeded(device, self._seed), borrowed(module, device, self._layout):
-            if lanes == 1:
-                yield from map(run, starts)
+        starts = range(0, len(places), size)
+        if self._device.type == "cuda":
+            yield from overlapped(prepare, forward, starts, self._device)
+        elif lanes == 1:
+            yield from map(run, starts)
+        else:
+            with _lane_pool(lanes) as pool:
+                yield from ahead(pool, run, starts, lanes + 1)
+
+    def _forward(self, inputs: Tensor) -> Tensor:
+        return scores_in(self._model.module(inputs), len(inputs), self._model.name)
+
+    def _checking_trace(self, inputs: Tensor) -> Tensor:
+        """The cache files a pass under the trace, so each pass shows that the module still agrees."""
+        if not (traced := self._trace):
+            return self._forward(inputs)
+        rows = [row % len(inputs) for row in range(TRACED_IMAGES)]
+        expected = traced.graph(inputs[rows].contiguous(memory_format=self._layout))
+        scores = self._forward(inputs)
+        if not agree(expected, scores[rows]):
+            self._trace, self.opacity = None, "it does not repeat what it did when it was traced"
+        return scores
+
+    def _standing_in(self, stand_in: StandIn, inputs: Tensor, first: bool) -> Tensor:
+        """The module itself scores each pass's first images, and any whose answer rounding could change."""
+        scores = stand_in.forward(inputs.clone())
+        doubtful = near_ties(scores)
+        doubtful[: TRACED_IMAGES * first] = True
+        if not doubtful.any():
+            return scores
+        with self._lock:
+            truth = self._forward(inputs[doubtful].contiguous(memory_format=self._layout))
+        if not agree(scores, checked := scores.index_put((doubtful,), truth)):
+            self._stand_in = None
+            raise _Restart
+        return checked
+
+    def _pays(self, in_sight: float) -> bool:
+        possible = self._device.type == "cpu" and self._precision == "fp32" and not self.opacity
+        return possible and not self._has_looked and self._spent + in_sight >= PAYING_SECONDS
+
+    def _find_stand_in(self, images: Pixels, places: Places, change: Change | None) -> None:
+        self._has_looked = True
+        with self._holding():
+            if not (traced := self._traced()):
                 return
-            threads = torch.get_num_threads()
-            pool = ThreadPoolExecutor(lanes, initializer=torch.set_num_threads, initargs=(threads // lanes,))
-            try:
-                yield from pool.map(run, starts)
-            finally:
-                pool.shutdown(cancel_futures=True)
-                torch.set_num_threads(threads)
+            lanes = self._lanes(threads := torch.get_num_threads(), True)
+            size = self._batch_size(len(images) * lanes, lanes, threads // lanes, True)
+            inputs = self._inputs(images[np.resize(places, max(size, TRACED_IMAGES + 1))], change)
 
-    def _scores_in(self, output: Any, count: int) -> Tensor:
-        if isinstance(output, Mapping):
-            output = next(iter(output.values())) if len(output) == 1 else output.get("logits", output)
-        output = getattr(output, "logits", output)
-        if isinstance(output, tuple | list) and output:
-            output = output[0]
-        # A lone score an image may come squeezed. Whole numbers there are class labels, not scores.
-        if isinstance(output, Tensor) and output.ndim < 2 and output.is_floating_point():
-            output = output.reshape(-1, 1) if output.numel() == count else output[None]
-        if isinstance(output, Tensor) and output.ndim == 2 and len(output) == count:
-            return output.detach().float()
-        got = f"shape {tuple(output.shape)}" if isinstance(output, Tensor) else type(output).__name__
-        raise RobustcheckError(
-            f"{self._model.name} must give one row of class scores an image, {count}×classes here, got {got}."
-        )
+            def look() -> StandIn | None:
+                with computing_in(self._device, "fp32"):
+                    started = time.perf_counter()
+                    truth = self._forward(inputs.clone())
+                    seconds = time.perf_counter() - started
+                    return best_stand_in(self._model.module, traced, inputs, truth, seconds, threads // lanes)
+
+            with _lane_pool(lanes) as pool:
+                self._stand_in = pool.submit(look).result()
+
+
+@contextmanager
+def _lane_pool(lanes: int) -> Iterator[ThreadPoolExecutor]:
+    threads = torch.get_num_threads()
+    try:
+        with ThreadPoolExecutor(
+            lanes, initializer=torch.set_num_threads, initargs=(threads // lanes,)
+        ) as pool:
+            yield pool
+    finally:
+        torch.set_num_threads(threads)

@@ -1,6 +1,7 @@
 """Models that are not torch modules: any function, and ONNX files."""
 
-import glob
+import os
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -32,17 +33,24 @@ class Function(nn.Module):
         return torch.tensor(np.asarray(scores)) if rows or isinstance(scores, np.ndarray) else scores
 
 
+def onnx_runtime() -> Any:
+    # Unless this is set before it loads, it reports on the machine and its models to its makers.
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    return require("onnxruntime", "onnx")
+
+
 class OnnxModel(nn.Module):
     """Runs the file itself through ONNX Runtime, so that the gate tests what is deployed."""
 
-    def __init__(self, path: Path, device: torch.device) -> None:
+    def __init__(self, path: Path, device: torch.device, threads: int) -> None:
         super().__init__()
-        runtime = require("onnxruntime", "onnx")
+        runtime = onnx_runtime()
         providers: list[Any] = ["CPUExecutionProvider"]
         if device.type == "cuda" and "CUDAExecutionProvider" in runtime.get_available_providers():
             providers.insert(0, ("CUDAExecutionProvider", {"device_id": device.index or 0, "use_tf32": 0}))
         options = runtime.SessionOptions()
-        options.intra_op_num_threads = torch.get_num_threads()
+        options.intra_op_num_threads = threads
+        options.log_severity_level = 3
         # Threads that spin between batches would take the cores from the corruptions.
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         try:
@@ -84,10 +92,19 @@ class OnnxModel(nn.Module):
 def load_onnx(name: str, path: Path, device: torch.device) -> LoadedModel:
     if not path.is_file():
         raise RobustcheckError(f"The model {path} does not exist.")
-    module = OnnxModel(path, device)
+    module = OnnxModel(path, device, torch.get_num_threads())
     channels, height, width = module.shape
     size = (height, width) if height and width else None
     preprocessing = Preprocessing(input_size=size, channels="grey" if channels == 1 else "rgb")
-    # Exporters put large weights beside the graph, in NAME.onnx.data.
-    files = [path, *sorted(path.parent.glob(f"{glob.escape(path.name)}[._]data"))]
+    files = [path, *_weight_files(path)]
     return LoadedModel(name, module, preprocessing, file_digest=digest([*map(content_digest, files)]))
+
+
+def _weight_files(path: Path) -> list[Path]:
+    """Large weights lie beside the graph, in files that it names under the key "location"."""
+    content = path.read_bytes()
+    names = set()
+    for entry in re.finditer(rb"\n\x08location\x12([\x80-\xff]?[\x00-\x7f])", content):
+        length = sum((byte & 127) << 7 * place for place, byte in enumerate(entry[1]))
+        names.add(os.fsdecode(content[entry.end() : entry.end() + length]))
+    return [path.parent / name for name in sorted(names) if (path.parent / name).is_file()]

@@ -5,14 +5,12 @@ arithmetic helps. cuDNN picks this same algorithm on GPUs. Results differ from t
 one part in a million, two or three times that sum's own rounding error.
 """
 
-from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
-from torch.nn.functional import pad
-from torch.overrides import TorchFunctionMode
+from torch import Tensor
+from torch.nn.functional import conv2d, pad
 
 # Transformed values handled at a time, few enough to stay in the cache.
 _CHUNK = 500_000
@@ -24,69 +22,39 @@ def _evaluation(terms: int) -> Any:
 
 
 _INPUT, _KERNEL, _OUTPUT = (
-    torch.tensor(np.kron(matrix, matrix), dtype=torch.float32, device="cpu")
-    for matrix in (np.linalg.inv(_evaluation(6)).T, _evaluation(3), _evaluation(4).T)
+    torch.tensor(matrix, dtype=torch.float32, device="cpu")
+    for matrix in (np.linalg.inv(_evaluation(6)).T, np.kron(_evaluation(3), _evaluation(3)), _evaluation(4).T)
 )
 
 
-# For each weight that qualifies, its transformed kernel, made on first use.
-Kernels = dict[Tensor, Tensor | None]
+def suits(weight: Tensor) -> bool:
+    """With few channels the transforms cost more than they save; with many, the kernels grow too large."""
+    return weight.shape[2:] == (3, 3) and all(64 <= channels <= 512 for channels in weight.shape[:2])
 
 
-def winograd_kernels(module: nn.Module, device: torch.device) -> Kernels:
-    """Empty where there is nothing to gain. Valid for as long as the weights stay the same."""
-    if device.type != "cpu" or torch.backends.cpu.get_cpu_capability() != "AVX2":
-        return {}
-    # With few channels the transforms cost more than they save; with many, the kernels grow too large.
-    return {
-        weight: None
-        for weight in module.parameters()
-        if weight.shape[2:] == (3, 3) and all(64 <= channels <= 512 for channels in weight.shape[:2])
-    }
+def transformed(weight: Tensor) -> Tensor:
+    return (_KERNEL @ weight.permute(3, 2, 1, 0).reshape(9, -1)).view(36, -1, len(weight))
 
 
-class WinogradConvolutions(TorchFunctionMode):
-    def __init__(self, kernels: Kernels) -> None:
-        super().__init__()
-        self._kernels = kernels
-
-    def __torch_function__(
-        self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Any = None
-    ) -> Any:
-        plain = func is torch.conv2d and tuple(args[3:]) == ((1, 1), (1, 1), (1, 1), 1)
-        if not (plain and args[1] in self._kernels and _suits(args[0], args[1])):
-            return func(*args, **(kwargs or {}))
-        maps, weight, bias = args[:3]
-        kernel = self._kernels[weight]
-        if kernel is None:
-            kernel = (_KERNEL @ weight.permute(2, 3, 1, 0).reshape(9, -1)).view(36, -1, len(weight))
-            self._kernels[weight] = kernel
-        result = _convolve(maps, kernel)
-        return result if bias is None else result.add_(bias[:, None, None])
-
-
-def _tiles(maps: Tensor) -> tuple[int, int]:
-    return -(-maps.shape[2] // 4), -(-maps.shape[3] // 4)
-
-
-def _suits(maps: Tensor, weight: Tensor) -> bool:
-    if not maps.is_contiguous(memory_format=torch.channels_last) or maps.shape[1] != weight.shape[1]:
-        return False
-    down, across = _tiles(maps)
-    mostly_image = maps.shape[2] * maps.shape[3] >= 0.7 * 16 * down * across
-    fits = 36 * down * across * max(weight.shape[:2]) <= 4 * _CHUNK
-    return mostly_image and fits and len(maps) * down * across >= 16 and maps.dtype == torch.float32
-
-
-def _convolve(maps: Tensor, kernel: Tensor) -> Tensor:
+def convolve(maps: Tensor, weight: Tensor, bias: Tensor | None, kernel: Tensor) -> Tensor:
+    """With stride 1 and padding 1. `kernel` is `transformed(weight)`."""
     count, channels, height, width = maps.shape
-    down, across = _tiles(maps)
-    result = maps.new_empty(count, down, 4, across, 4, kernel.shape[2])
-    step = max(1, _CHUNK // (36 * down * across * channels))
+    down, across = -(-height // 4), -(-width // 4)
+    mostly_image = height * width >= 0.7 * 16 * down * across
+    fits = 36 * down * across * max(weight.shape[:2]) <= 4 * _CHUNK
+    if not (mostly_image and fits and count * down * across >= 16):
+        return conv2d(maps, weight, bias, padding=1)
+    result = maps.new_empty(count, down, 4, across, 4, len(weight))
+    # Each part reads the whole kernel, so a large kernel is worth large parts.
+    step = max(1, max(_CHUNK, kernel.numel() // 2) // (36 * down * across * channels))
     for part, target in zip(maps.permute(0, 2, 3, 1).split(step), result.split(step), strict=True):
         padded = pad(part, (0, 0, 1, 4 * across + 1 - width, 1, 4 * down + 1 - height))
-        tiles = padded.unfold(1, 6, 4).unfold(2, 6, 4).permute(4, 5, 0, 1, 2, 3).reshape(36, -1)
-        products = torch.bmm((_INPUT @ tiles).view(36, -1, channels), kernel)
-        outputs = (_OUTPUT @ products.view(36, -1)).view(4, 4, len(part), down, across, -1)
-        target.copy_(outputs.permute(2, 3, 0, 4, 1, 5))
-    return result.view(count, 4 * down, 4 * across, -1)[:, :height, :width].contiguous().permute(0, 3, 1, 2)
+        rows = _INPUT @ padded.unfold(1, 6, 4).permute(4, 0, 1, 2, 3).reshape(6, -1)
+        columns = rows.view(-1, 4 * across + 2, channels).unfold(1, 6, 4).permute(3, 0, 1, 2).reshape(6, -1)
+        products = torch.bmm((_INPUT @ columns).view(36, -1, channels), kernel)
+        if bias is not None:
+            products[7] += bias  # The value at (1, 1) enters all 16 outputs with a weight of 1.
+        outputs = torch.matmul(_OUTPUT, (_OUTPUT @ products.view(6, -1)).view(4, 6, -1))
+        target.copy_(outputs.view(4, 4, len(part), down, across, -1).permute(2, 3, 1, 4, 0, 5))
+    cut = result.view(count, 4 * down, 4 * across, -1)[:, :height, :width]
+    return cut.contiguous().permute(0, 3, 1, 2)

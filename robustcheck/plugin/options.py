@@ -4,6 +4,8 @@ from argparse import ArgumentTypeError
 
 import pytest
 
+from robustcheck.settings import PRECISIONS
+
 FILTERS = ("models", "corruptions", "severities")
 
 
@@ -19,6 +21,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         help="Where a named data set lives. May be repeated.",
     )
     add("--robust-device", metavar="DEVICE", help="cpu, cuda, cuda:N or mps. Default: a GPU if there is one.")
+    add("--robust-precision", choices=PRECISIONS, help="What the model computes in. Default: fp32.")
+    add("--robust-quick", action="store_true", help="Stop each cell once its verdict is settled.")
     add("--robust-seed", metavar="N", type=int, help="Seed of the corruptions and the subset. Default: 0.")
     add("--robust-limit", metavar="N", type=int, help="Use a seeded, stratified subset of N images.")
     for name in FILTERS:
@@ -26,7 +30,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add(
         "--robust-cache-dir",
         metavar="DIR",
-        help="For trained models and downloads. Default: .robustcheck_cache.",
+        help="For outcomes, trained models and downloads. Default: .robustcheck_cache.",
     )
     add("--robust-baseline", metavar="FILE", help="What check_baseline compares with.")
     add("--robust-save-baseline", metavar="FILE", help="Save this run's cells to FILE, and keep its others.")

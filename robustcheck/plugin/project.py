@@ -34,7 +34,9 @@ _RUN_KEYS = {
     "seed": int,
     "limit": int,
     "device": str,
+    "precision": str,
     "cache_dir": str,
+    "cache_limit": int,
     "baseline": str,
     "data_paths": dict,
 }
@@ -92,6 +94,9 @@ class Project:
             cache=not self.config.getoption("robust_no_cache"),
             baseline=self.location("baseline"),
             save_baseline=self.location("save_baseline"),
+            precision=self._value("precision", "fp32"),
+            quick=self.config.getoption("robust_quick"),
+            cache_limit=self.defaults.get("cache_limit", Settings.cache_limit),
             console=self._console,
         )
         self.config.add_cleanup(settings.close)
@@ -110,7 +115,7 @@ class Project:
     def rerun_command(self, item: pytest.Item) -> str:
         """Runs one test as this run did."""
         options = [f"--robust-data={name}={path}" for name, path in self.config.getoption("robust_data")]
-        for key in ("seed", "limit", "device", "baseline", "cache_dir"):
+        for key in ("seed", "limit", "device", "precision", "baseline", "cache_dir"):
             if (value := self.config.getoption(f"robust_{key}")) is not None:
                 options.append(f"--robust-{key.replace('_', '-')}={value}")
         path = os.path.relpath(item.path, self.config.invocation_params.dir)

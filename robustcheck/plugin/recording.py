@@ -41,7 +41,7 @@ class Recorder:
         yield
         # A test that read no figure must still not pass on images that cannot be read.
         for _, judged in item.stash.get(JUDGED, []):
-            judged.complete()
+            judged.finish()
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(

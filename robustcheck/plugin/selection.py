@@ -1,6 +1,7 @@
 """Which gate tests were declared, which the filters keep, and which a whole run would hold."""
 
 from collections.abc import Generator, Iterable
+from contextlib import suppress
 from typing import Any
 
 import pytest
@@ -55,6 +56,9 @@ class Selector:
         gates = (item for item in self._declared if GRID in parameters(item))
         names = (item.nodeid for item in gates if narrowed or parameters(item)[GRID].key in chosen)
         self.expected = list(dict.fromkeys(names))
+        if (cells := {cell for item in session.items for cell in _cells(item)}) and not session.testsfailed:
+            with suppress(RobustcheckError):  # Settings that cannot be used have stopped the run already.
+                self._project.run.workshop.plan(len({subject for subject, _ in cells}), len(cells))
 
     def _check_marks(self, items: list[pytest.Item]) -> None:
         """A marker that reaches no fixture looks like a gate and tests nothing."""
@@ -132,11 +136,26 @@ class Selector:
         from robustcheck.gates.baselines import Baseline
         from robustcheck.reporting.folder import check_report_folder
 
-        self._project.run.device  # noqa: B018 - checks the settings and the device
+        self._project.run.workshop.device  # noqa: B018 - checks the settings and the device
         if folder := self._project.report_folder:
             check_report_folder(folder)
         if path := self._project.location("save_baseline"):
             Baseline(path)  # Only a baseline may be saved over.
+
+
+def _cells(item: pytest.Item) -> list[tuple[object, object]]:
+    """The cells that a test can read, each after what tells its model and data from others."""
+    given = parameters(item)
+    if GRID not in given:
+        return []
+    grid = given[GRID].grid
+    subject: object = (id(given.get(MODEL)), given.get(DATA), grid.masked, grid.archive)
+    if MODEL not in given or DATA not in given:  # A user's fixture can give each test another.
+        subject = item.nodeid
+    elif given[MODEL].is_published:
+        subject = (given[MODEL], given[DATA], grid.masked, grid.archive)
+    whole = "robustness_summary" in getattr(item, "fixturenames", ())
+    return [(subject, (given[GRID].key, point)) for point in (grid.points if whole else [given[POINT]])]
 
 
 def _covered(item: pytest.Item, name: str) -> Iterable[str]:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from tabulate import tabulate
 
 from robustcheck.reporting.results import Record
-from robustcheck.reporting.views import GridView, grid_views, number, verdict_sentences, with_interval
+from robustcheck.reporting.views import GridView, about, grid_views, number, verdict_sentences, with_interval
 
 SIGNATURE = "<!-- Written by robustcheck from results.json. The next run replaces this file. -->"
 
@@ -95,7 +95,7 @@ def _grid_blocks(view: GridView) -> Iterator[str]:
 def _brief(cell: Record | None) -> str:
     if cell is None:
         return "-"
-    text = f"{cell['accuracy']:.1%} ({number(cell['index'], '.2f')})"
+    text = f"{about(cell)}{cell['accuracy']:.1%} ({number(cell['index'], '.2f')})"
     return f"**{text} failed**" if cell["verdict"] == "failed" else text
 
 

@@ -14,7 +14,7 @@ from robustcheck.evaluation.cell import Cell
 from robustcheck.evaluation.run import Run
 from robustcheck.evaluation.subject import Subject
 from robustcheck.evaluation.summary import Summary
-from robustcheck.gates.metrics import Metrics
+from robustcheck.gates.metrics import Metrics, figure_from_hits
 from robustcheck.models.devices import describe_device
 from robustcheck.reporting.results import Record
 
@@ -28,7 +28,14 @@ class Journal:
 
     def entry(self, judged: Iterable[tuple[Summary, Cell | Summary]]) -> Record:
         """The records that are new, and for each of `judged` its id and its checks."""
-        entry: Record = {"subjects": [], "grids": [], "cells": [], "breaking_points": [], "judged": []}
+        entry: Record = {
+            "subjects": [],
+            "grids": [],
+            "cells": [],
+            "breaking_points": [],
+            "judged": [],
+            "work": [],
+        }
         for summary, item in judged:
             subject = item.subject
             if not item.was_read:
@@ -37,11 +44,12 @@ class Journal:
                 entry["run"] = _provenance(self._run)
             if self._is_new(subject.id):
                 entry["subjects"].append(_subject(subject))
+            entry["work"].append(_work(subject))
             grid_id = digest([_cell_id(cell) for cell in summary.cells])
             if summary.uses_grid and self._is_new(grid_id):
                 entry["grids"].append({"id": grid_id, **_grid(summary)})
             for cell in [item] if isinstance(item, Cell) else item.cells:
-                if cell.is_measured and self._is_new(_cell_id(cell)):
+                if cell.is_measured and self._is_new(f"{_cell_id(cell)} {cell.so_far.images}"):
                     entry["cells"].append(_cell(cell))
             for point in summary.breaking_points:
                 record = {"subject": subject.id, **asdict(point), "text": str(point)}
@@ -67,7 +75,7 @@ def properties(item: Cell | Summary) -> Record:
     cells = [item] if isinstance(item, Cell) else item.cells
     if isinstance(item, Cell):
         names += ["corruption", "severity"]
-    if all(cell.is_measured for cell in cells):
+    if all(cell.is_measured and not cell.estimate for cell in cells):
         names += ["clean_accuracy", *(["images", "accuracy", "loss"] if item in cells else ["mean_accuracy"])]
         if item.subject.refusal is None:
             names += ["index", "degradation"] if item in cells else ["mean_index"]
@@ -80,8 +88,8 @@ def _provenance(run: Run) -> Record:
         "date": datetime.now(UTC).isoformat(timespec="seconds"),
         "seed": run.settings.seed,
         "limit": run.settings.limit,
-        "device": describe_device(run.device),
-        "precision": "fp32",
+        "device": describe_device(run.workshop.device),
+        "precision": run.settings.precision,
         "platform": f"{platform.system()} {platform.machine()}",
         "commit": _commit(run),
         "versions": {"robustcheck": __version__, "python": platform.python_version(), **libraries},
@@ -106,13 +114,25 @@ def _subject(subject: Subject) -> Record:
         "preprocessing": asdict(subject.model.preprocessing),
         "index_refused": subject.refusal,
         "weights_digest": subject.model.weights_digest(),
-        "data_digest": subject.data_digest,
+        "data_digest": subject.data.fingerprint,
         "training": subject.model.training,
         "clean": _figures(subject.clean),
         "classes": subject.clean.class_names,
         "image_ids": list(subject.data.ids),
         "image_keys": subject.image_keys,
         "labels": subject.clean.targets.tolist(),
+    }
+
+
+def _work(subject: Subject) -> Record:
+    """So far, in this process."""
+    passes = subject.passes
+    return {
+        "id": passes.name,
+        "subject": subject.id,
+        "images_run": passes.images_run,
+        "ran_as": sorted(passes.runner.forms),
+        "not_cached": passes.why_not_cached,
     }
 
 
@@ -139,21 +159,36 @@ def _cell_id(cell: Cell) -> str:
 
 
 def _cell(cell: Cell) -> Record:
-    has_index = cell.subject.refusal is None
+    # A reference model would have to run on every image.
+    reference = None if cell.estimate and cell.grid.reference else cell.reference
     return {
         "model": cell.model,
         "data": cell.data,
         **cell.facts,
         "clean_accuracy": cell.clean_accuracy,
-        "index": cell.index if has_index else None,
-        "degradation": cell.degradation if has_index else None,
-        "index_interval": cell.index_interval if has_index else None,
+        **dict.fromkeys(("index", "degradation", "index_interval")),
         "id": _cell_id(cell),
         "subject": cell.subject.id,
         "group": cell.group,
-        "reference": cell.reference and cell.reference._asdict(),
-        **_figures(cell.corrupted),
+        "reference": reference and reference._asdict(),
+        "estimate": cell.estimate is not None,
+        **_figures(cell.so_far),
+        **_against_clean(cell),
     }
+
+
+def _against_clean(cell: Cell) -> Record:
+    has_index = cell.subject.refusal is None
+    if not (estimate := cell.estimate):
+        return {name: getattr(cell, name) for name in ("index", "degradation", "index_interval") if has_index}
+    figures: Record = {}
+    for name in ("accuracy", "index") if has_index else ("accuracy",):
+        figures[f"{name}_interval"] = [
+            figure_from_hits(name, hits, cell.clean) for hits in estimate.hits_range
+        ]
+    for name in ("index", "degradation") if has_index else ():
+        figures[name] = figure_from_hits(name, estimate.hits, cell.clean)
+    return figures
 
 
 def _figures(metrics: Metrics) -> dict[str, Any]:

@@ -22,7 +22,7 @@ class Results:
         self.conflicts: list[str] = []
         self._run: Record | None = None
         self._records: dict[str, dict[str, Record]] = {
-            kind: {} for kind in ("subjects", "grids", "cells", "breaking_points")
+            kind: {} for kind in ("subjects", "grids", "cells", "breaking_points", "work")
         }
 
     def add(self, entry: Record) -> None:
@@ -35,7 +35,10 @@ class Results:
                     f"Two different models are named {subject['model']!r}. Give each its own name=."
                 )
         for kind, records in self._records.items():
-            records.update({record["id"]: record for record in entry.get(kind, [])})
+            for record in entry.get(kind, []):
+                # In a quick run, a later test may have taken a cell further.
+                if record.get("images", 0) >= records.get(record["id"], {}).get("images", 0):
+                    records[record["id"]] = record
 
     def add_test(self, name: str, outcome: str, message: str | None, judged: Sequence[Record]) -> None:
         test = self.tests.setdefault(
@@ -77,7 +80,15 @@ class Results:
             "grids": grids,
             "cells": list(cells.values()),
             "breaking_points": list(self._records["breaking_points"].values()),
-            "subjects": list(self._records["subjects"].values()),
+            "subjects": [{**each, **self._work(key)} for key, each in self._records["subjects"].items()],
+        }
+
+    def _work(self, subject: str) -> Record:
+        parts = [each for each in self._records["work"].values() if each["subject"] == subject]
+        return {
+            "images_run": sum(each["images_run"] for each in parts),
+            "ran_as": sorted({form for each in parts for form in each["ran_as"]}),
+            "not_cached": next((each["not_cached"] for each in parts if each["not_cached"]), None),
         }
 
 
@@ -102,6 +113,7 @@ def _scores(grid: Record, cells: dict[str, Record], subject: Record) -> Record:
     has_index = complete and members[0]["index"] is not None
     return {
         "complete": complete,
+        "estimate": any(cell.get("estimate") for cell in members),
         "mean_accuracy": mean(cell["accuracy"] for cell in members) if complete else None,
         "mean_index": mean(cell["index"] for cell in members) if has_index else None,
         "worst": min(members, key=lambda cell: cell["accuracy"])["id"] if complete else None,
@@ -128,6 +140,14 @@ def _intervals(cells: list[Record], subject: Record) -> Record:
 
     from robustcheck.gates.intervals import Paired
 
+    if any(cell.get("estimate") for cell in cells):
+        return {
+            f"mean_{figure}_interval": np.mean(
+                [cell[f"{figure}_interval"] if cell["estimate"] else [cell[figure]] * 2 for cell in cells],
+                axis=0,
+            ).tolist()
+            for figure in ("accuracy", "index")
+        }
     clean, *corrupted = map(right_answers, (subject["clean"], *cells))
     paired = Paired.of(clean, np.mean(corrupted, axis=0))
     return {f"mean_{figure}_interval": paired.interval(figure) for figure in ("accuracy", "index")}

@@ -6,7 +6,7 @@ from textwrap import wrap
 from tabulate import tabulate
 
 from robustcheck.reporting.results import Record
-from robustcheck.reporting.views import GridView, grid_views, number, verdict_sentences
+from robustcheck.reporting.views import GridView, about, grid_views, number, verdict_sentences
 
 # pytest's TerminalWriter.markup: text, then styles as keywords.
 Markup = Callable[..., str]
@@ -39,7 +39,7 @@ def _table(view: GridView, severities: list[int], markup: Markup) -> str:
     def entry(cell: Record | None) -> str:
         if cell is None:
             return "-"
-        text = f"{cell['accuracy'] * 100:.1f} {number(cell['index'], '.2f')}"
+        text = f"{about(cell)}{cell['accuracy'] * 100:.1f} {number(cell['index'], '.2f')}"
         return markup(f"!{text}", red=True) if cell["verdict"] == "failed" else text
 
     rows = [[name, *(entry(view.cells.get((name, s))) for s in severities)] for name in view.corruptions]

@@ -37,6 +37,13 @@ class GridView:
             lines.append(f"No suite was named: {grid['suite']} is the default at that size.")
         if subject["absent_classes_masked"]:
             lines.append("Masked: the model could only answer with classes that the data has.")
+        if subject["precision"] != "fp32":
+            lines.append(f"The model computed in {subject['precision']}.")
+        if sizes := sorted(cell["images"] for cell in self.cells.values() if cell.get("estimate")):
+            span = f"{sizes[0]:,}" + f" to {sizes[-1]:,}" * (sizes[0] < sizes[-1])
+            lines.append(
+                f"Quick: {len(sizes)} of {len(self.cells)} cells are estimates (~), from {span} images each."
+            )
         if subject["index_refused"]:
             lines.append(f"No index: {' '.join(subject['index_refused'].splitlines())}")
         if not grid["complete"]:
@@ -88,7 +95,12 @@ def with_interval(record: Record, figure: str, style: str) -> str:
     if record[figure] is None:
         return "n/a"
     low, high = record[f"{figure}_interval"]
-    return f"{record[figure]:{style}} ({low:{style}} to {high:{style}})"
+    return f"{about(record)}{record[figure]:{style}} ({low:{style}} to {high:{style}})"
+
+
+def about(record: Record) -> str:
+    """The mark of a figure from only some of the images."""
+    return "~" if record.get("estimate") else ""
 
 
 def number(value: float | None, style: str) -> str:

@@ -22,7 +22,7 @@ def load_or_train(spec: Model, settings: Settings, device: torch.device) -> Load
     key = digest(
         recipe.model_dump(exclude_defaults=True),
         recipe.pollution and recipe.pollution.treatment.key,
-        data.fingerprint(),
+        data.fingerprint,
         trainer.VERSION,
     )
     path = settings.cache_folder("checkpoints") / f"{title}-{key}.safetensors"

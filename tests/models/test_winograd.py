@@ -2,20 +2,28 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from robustcheck.models.winograd import WinogradConvolutions
+from robustcheck.models import winograd
+from robustcheck.models.fusing import fused
+from robustcheck.models.tracing import trace
 
 
 def convolve(layer, maps):
-    kernels = {layer.weight: None}
-    with torch.no_grad(), WinogradConvolutions(kernels):
-        result = layer(maps.contiguous(memory_format=torch.channels_last))
-    expected = layer.double()(maps.double())
+    """Checks the fused form of a layer, and gives whether it uses Winograd's algorithm."""
+    norm = torch.nn.BatchNorm2d(layer.out_channels)
+    for values in (norm.weight, norm.bias, norm.running_mean, norm.running_var):
+        values.data.uniform_(0.5, 2)
+    module = torch.nn.Sequential(layer, norm, torch.nn.Flatten()).eval()
+    maps = maps.contiguous(memory_format=torch.channels_last)
+    with torch.no_grad():
+        graph = fused(trace(module, maps[:2]).graph, 2)
+        result, expected = graph(maps), module.double()(maps.double())
     assert result.shape == expected.shape
     assert (result - expected).abs().max() < 2e-5 * expected.abs().max()
-    return next(iter(kernels.values())) is not None
+    assert "batch_norm" not in graph.code
+    return any(node.target is winograd.convolve for node in graph.graph.nodes)
 
 
-@given(st.integers(2, 20), st.integers(14, 40), st.integers(14, 40), st.booleans())
+@given(st.integers(2, 20), st.integers(5, 40), st.integers(5, 40), st.booleans())
 def test_it_gives_the_direct_sum(count, height, width, bias):
     torch.manual_seed(0)
     assert convolve(torch.nn.Conv2d(64, 80, 3, padding=1, bias=bias), torch.randn(count, 64, height, width))
@@ -29,6 +37,5 @@ def test_it_leaves_other_convolutions_alone():
         {"groups": 2},
         {"padding_mode": "reflect"},
     ):
-        assert not convolve(
-            torch.nn.Conv2d(64, 64, 3, **{"padding": 1, **options}), torch.randn(2, 64, 16, 16)
-        )
+        layer = torch.nn.Conv2d(64, 64, 3, **{"padding": 1, **options})
+        assert not convolve(layer, torch.randn(2, 64, 16, 16))

@@ -1,0 +1,178 @@
+"""Holding cells, alone or by their mean, against the baseline."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+
+from robustcheck.digests import digest
+from robustcheck.errors import RobustcheckError
+from robustcheck.evaluation.quick import settle
+from robustcheck.gates.baselines import Baseline, Entry, shared_images
+from robustcheck.gates.bounds import Check, Limit
+from robustcheck.gates.flips import describe_flips
+from robustcheck.gates.intervals import Interval, Paired
+from robustcheck.gates.metrics import Metrics
+from robustcheck.settings import Settings
+
+if TYPE_CHECKING:
+    from robustcheck.evaluation.cell import Cell
+    from robustcheck.evaluation.subject import Subject
+
+
+@dataclass(frozen=True)
+class Change:
+    """How the mean of `cells`, or with none the clean images, moved since the baseline."""
+
+    subject: Subject
+    cells: Sequence[Cell]
+    shared: NDArray[np.intp]  # the places of the images that the baseline has too
+    stored: NDArray[np.bool_]  # for each cell, which of those were right
+    now: Sequence[Metrics]
+
+    @cached_property
+    def places(self) -> NDArray[np.intp]:
+        """The shared images that have run."""
+        return self.shared[self.shared < min(each.images for each in self.now)]
+
+    @property
+    def before(self) -> NDArray[np.bool_]:
+        return self.stored[:, : len(self.places)]
+
+    @cached_property
+    def after(self) -> NDArray[np.bool_]:
+        return np.array([each.correct[self.places] for each in self.now])
+
+    @property
+    def is_estimate(self) -> bool:
+        return len(self.places) < len(self.shared)
+
+    @property
+    def drop(self) -> float:
+        return int(self.before.sum() - self.after.sum()) / max(1, self.before.size)
+
+    @cached_property
+    def paired(self) -> Paired:
+        return Paired.of(self.before.mean(0), self.after.mean(0))
+
+    @cached_property
+    def interval(self) -> Interval:
+        if not self.is_estimate:
+            return self.paired.drop_interval()
+        # Counting flips, not right answers, is what lets an unchanged model settle early.
+        allowance, total = self.subject.workshop.allowance, len(self.subject.data)
+        assert allowance is not None
+        low = high = 0
+        for cell, stored, before, after in zip(self.cells, self.stored, self.before, self.after, strict=True):
+            name = (self.subject.passes, cell.treatment.key, digest(self.shared, stored))
+            lost, gained = (
+                allowance.range((name, way), int(flips.sum()), len(flips), len(stored), total)
+                for way, flips in enumerate((before & ~after, after & ~before))
+            )
+            low, high = low + lost[0] - gained[1], high + lost[1] - gained[0]
+        return low / self.stored.size, high / self.stored.size
+
+    def record(self) -> dict[str, object]:
+        figures = {"drop": self.drop, "drop_interval": self.interval, "estimate": self.is_estimate}
+        return {**self.paired._asdict(), **figures}
+
+    def lines(self) -> list[str]:
+        before, after, (low, high) = self.before, self.after, self.interval
+        kind, images = "95% interval", f"{len(self.places)} images in both"
+        flips = (
+            f"{(before & ~after).sum()} went from right to wrong and {(after & ~before).sum()} the other way"
+            f"{', over all cells' * (len(self.cells) > 1)}."
+        )
+        if self.is_estimate:
+            kind, images = "on all images,", f"{len(self.places)} of the {len(self.shared)} images in both"
+        else:
+            chance = self.paired.p_value
+            could = "is unlikely to" if chance < 0.05 else "could"
+            flips += f" Sampling noise {could} explain that (p = {chance:.2g})."
+        lines = [
+            f"{before.mean():.1%} in the baseline and {after.mean():.1%} now: "
+            f"a drop of {100 * self.drop:.1f} "
+            f"points ({kind} {100 * low:.1f} to {100 * high:.1f}), on {images}.",
+            flips,
+        ]
+        worst = int(np.argmax(before.sum(1) - after.sum(1)))
+        if len(self.cells) > 1:
+            lines.append(f"The largest drop is in {self.cells[worst].point}.")
+        return lines + describe_flips(before[worst], self.now[worst], self.subject.data.ids, self.places)
+
+
+class Baselines:
+    """The run's baseline, read when it is first needed."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+
+    @cached_property
+    def _stored(self) -> Baseline:
+        if self._settings.baseline is None:
+            raise RobustcheckError(
+                "check_baseline has no baseline. Make one with --robust-save-baseline FILE, "
+                "then name it with --robust-baseline FILE or as baseline in [tool.robustcheck]."
+            )
+        return Baseline(self._settings.path(self._settings.baseline))
+
+    def judge(
+        self, subject: Subject, groups: Sequence[tuple[Limit, Sequence[Cell], str]]
+    ) -> tuple[list[Check], list[str], list[Change]]:
+        """Each group's mean, and always the clean images: losing accuracy there would raise every index."""
+        groups[0][1][0].require_index()
+        if self._settings.save_baseline is not None:
+            for _, cells, _ in groups:
+                for cell in cells:
+                    cell.complete()
+            return [], [], []
+        strictest = min((limit for limit, _, _ in groups), key=lambda limit: limit.value)
+        checks, lines, changes = [], [], []
+        for limit, cells, figure in [*groups, (strictest, [], "clean accuracy")]:
+            check, change = self._judge(subject, cells, Check(limit.bound, limit.value, f"{figure} drop", 0))
+            checks.append(check)
+            changes.append(change)
+            if not check.passed:
+                first, *rest = change.lines()
+                lines += [f"{figure.capitalize()} was {first}", *rest]
+        return checks, lines, changes
+
+    def _judge(self, subject: Subject, cells: Sequence[Cell], template: Check) -> tuple[Check, Change]:
+        shared, stored = self._counterparts(subject, cells)
+        changes = []
+
+        def check_on(now: Sequence[Metrics]) -> Check:
+            changes.append(change := Change(subject, cells, shared, stored, now))
+            ends = change.interval if change.is_estimate else (change.drop, change.drop)
+            return template.estimated(change.drop, ends, len(change.places), len(shared))
+
+        if cells and subject.workshop.allowance:
+            # A sample that has none of the baseline's images shows nothing.
+            first = int(shared[0])
+            check = settle(
+                len(subject.data),
+                lambda size: check_on(
+                    [c.glance(size if size > first else len(subject.data)).sample for c in cells]
+                ),
+            )
+        else:
+            check = check_on([cell.corrupted for cell in cells] or [subject.clean])
+        return check, changes[-1]
+
+    def _counterparts(
+        self, subject: Subject, cells: Sequence[Cell]
+    ) -> tuple[NDArray[np.intp], NDArray[np.bool_]]:
+        particulars = [{**cell.facts, "seed": self._settings.seed} for cell in cells] or [{}]
+        news = [
+            Entry.of(subject.image_keys, np.zeros(0, bool), **subject.facts, **each) for each in particulars
+        ]
+        pairs = [(self._stored.counterpart(new), new) for new in news]
+        images = shared_images(pairs, limited=len(subject.data) < len(subject.data.whole))
+        wanted = set(images)
+        places = np.flatnonzero([key in wanted for key in subject.image_keys])
+        return places, np.array([old.on(images) for old, _ in pairs])

@@ -1,0 +1,65 @@
+"""Keeping a GPU busy: batches are made ahead of the model, and scores are fetched behind it."""
+
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+import torch
+from torch import Tensor
+
+Item = TypeVar("Item")
+Made = TypeVar("Made")
+
+
+def ahead(
+    pool: ThreadPoolExecutor, make: Callable[[Item], Made], items: Iterable[Item], depth: int
+) -> Generator[Made]:
+    """Like pool.map, but with at most `depth` results waiting. It shuts the pool down when it is closed."""
+    waiting: deque[Future[Made]] = deque()
+    try:
+        for item in items:
+            waiting.append(pool.submit(make, item))
+            if len(waiting) > depth:
+                yield waiting.popleft().result()
+        while waiting:
+            yield waiting.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def overlapped(
+    prepare: Callable[[Item], Tensor],
+    forward: Callable[[Item, Tensor], Tensor],
+    items: Iterable[Item],
+    device: torch.device,
+) -> Generator[Tensor]:
+    """Each item's scores, on the CPU. The model's stream never waits for the host."""
+    local = threading.local()
+    main = torch.cuda.current_stream(device)
+
+    def make(item: Item) -> tuple[Item, Tensor]:
+        # A corruption that needs the CPU then holds up only its own thread and stream.
+        if not hasattr(local, "stream"):
+            local.stream = torch.cuda.Stream(device)
+        with torch.cuda.stream(local.stream):
+            inputs = prepare(item)
+        local.stream.synchronize()
+        return item, inputs
+
+    workers = min(8, os.cpu_count() or 1)
+    batches = ahead(ThreadPoolExecutor(workers), make, items, workers)
+    behind: deque[tuple[Tensor, torch.cuda.Event]] = deque()
+    try:
+        for item, inputs in batches:
+            inputs.record_stream(main)
+            behind.append((forward(item, inputs).to("cpu", non_blocking=True), main.record_event()))
+            if len(behind) > 2:
+                behind[0][1].synchronize()  # Two later batches are queued by now.
+                yield behind.popleft()[0]
+        main.synchronize()
+        yield from (scores for scores, _ in behind)
+    finally:
+        batches.close()

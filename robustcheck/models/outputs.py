@@ -1,0 +1,49 @@
+"""Finding the class scores in what a model returns, and comparing two sets of them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from robustcheck.errors import RobustcheckError
+
+# Of an image's largest score. Two orders of summing in float32 differ by about a hundredth of this.
+TOLERANCE = 2e-4
+
+
+def scores_in(output: Any, count: int, model: str) -> Tensor:
+    if isinstance(output, Mapping):
+        output = next(iter(output.values())) if len(output) == 1 else output.get("logits", output)
+    output = getattr(output, "logits", output)
+    if isinstance(output, tuple | list) and output:
+        output = output[0]
+    # A lone score an image may come squeezed. Whole numbers there are class labels, not scores.
+    if isinstance(output, Tensor) and output.ndim < 2 and output.is_floating_point():
+        output = output.reshape(-1, 1) if output.numel() == count else output[None]
+    if isinstance(output, Tensor) and output.ndim == 2 and output.shape[0] == count:
+        return output.detach().float()
+    got = f"shape {tuple(output.shape)}" if isinstance(output, Tensor) else type(output).__name__
+    raise RobustcheckError(
+        f"{model} must give one row of class scores an image, {count}×classes here, got {got}."
+    )
+
+
+def _size(scores: Tensor) -> Tensor:
+    """Scores that happen to be near zero carry the rounding of those of a usual size."""
+    largest = scores.abs().amax(1, keepdim=True)
+    return largest.clamp(min=1) if scores.shape[1] == 1 else torch.maximum(largest, largest.median())
+
+
+def agree(scores: Tensor, truth: Tensor) -> bool:
+    tolerance = 0.1 if torch.is_autocast_enabled(truth.device.type) else TOLERANCE
+    return scores.shape == truth.shape and bool(((scores - truth).abs() <= tolerance * _size(truth)).all())
+
+
+def near_ties(scores: Tensor) -> Tensor:
+    """Whether each image's answer could change within the tolerance. A lone score turns at 0 or at a half."""
+    if scores.shape[1] == 1:
+        margins = torch.minimum(scores.abs(), (scores - 0.5).abs())
+    else:
+        margins = -scores.topk(2).values.diff()
+    return ~(margins > 2 * TOLERANCE * _size(scores))[:, 0]
