@@ -1,13 +1,17 @@
 """`robustcheck.evaluate`: the same grid without pytest."""
 
+import sys
 from collections.abc import Iterable, Mapping
 from contextlib import closing
 from pathlib import Path
 from typing import Any
 
+from robustcheck.errors import RobustcheckError
+from robustcheck.evaluation.cell import Cell
 from robustcheck.evaluation.grid import declare_grid, declare_models
 from robustcheck.evaluation.run import Run
 from robustcheck.evaluation.summary import Summary
+from robustcheck.gates.bounds import failure_line
 from robustcheck.gates.tolerances import Tolerances, suggest_tolerances
 from robustcheck.reporting.folder import check_report_folder, write_report
 from robustcheck.reporting.records import Journal
@@ -23,19 +27,33 @@ class Evaluation:
     def __init__(self, summaries: list[Summary], journal: Journal) -> None:
         self.summaries = {summary.model: summary for summary in summaries}
         self.cells = [cell for summary in summaries for cell in summary.cells]
+        self._journal = journal
         self._results = Results()
-        self._results.add(journal.entry((summary, summary) for summary in summaries))
 
     def to_dict(self) -> Record:
-        """What results.json holds."""
+        """What results.json holds. A cell or summary that has been checked counts as a test."""
+        for summary in self.summaries.values():
+            summary.finish()
+            items: list[Cell | Summary] = [summary, *summary.cells]
+            for item in items:
+                self._results.add(entry := self._journal.entry([(summary, item)]))
+                if item.checks:
+                    message = failure_line(item.title, item.checks)
+                    self._results.add_test(
+                        item.title, "failed" if message else "passed", message, entry["judged"]
+                    )
         return self._results.document()
 
     def write(self, folder: StrPath) -> None:
-        """Write report.md and results.json."""
-        write_report(self.to_dict(), Path(folder))
+        """Write results.json and the reports."""
+        document = self.to_dict()
+        for line in write_report(document, Path(folder), self._results.flipped):
+            print(line, file=sys.stderr)
 
     def save_baseline(self, path: StrPath) -> list[str]:
         """Add these cells to a baseline file. Gives the lines that say which drops that accepts."""
+        for cell in self.cells:
+            cell.complete()
         return save_results_as_baseline(self.to_dict(), Path(path), None)
 
     def suggest_tolerances(self) -> Tolerances:
@@ -68,11 +86,14 @@ def evaluate(
     cache: bool = True,
     cache_limit: int = Settings.cache_limit,
     precision: str = "fp32",
+    quick: bool = False,
     baseline: StrPath | None = None,
     report: StrPath | None = None,
+    report_images: bool = False,
 ) -> Evaluation:
     """Measure every cell of a grid. Arguments are the marker's and the options'.
 
+    With `quick`, a cell runs when it is checked, as far as that needs. Write the report after the checks.
     Relative paths start at the working directory. [tool.robustcheck] is not read.
     """
     specs = declare_models(models)
@@ -86,6 +107,10 @@ def evaluate(
         "frost_photographs": frost_photographs,
     }
     grid = declare_grid(given, Path.cwd(), specs)
+    if report is not None and quick:
+        raise RobustcheckError(
+            "A report now would run every image. With quick=True, call .write() after the checks."
+        )
     if report is not None:
         check_report_folder(Path(report))
     with closing(
@@ -100,6 +125,8 @@ def evaluate(
             baseline,
             precision=precision,
             cache_limit=cache_limit,
+            quick=quick,
+            report_images=report_images,
         )
     ) as settings:
         run = Run(settings)
@@ -108,8 +135,11 @@ def evaluate(
         summaries = []
         for spec in specs:
             summaries.append(run.summary(spec, images, grid))
-            summaries[-1].finish()
+            if not quick:
+                summaries[-1].finish()
         evaluation = Evaluation(summaries, Journal(run))
+        if not quick:
+            evaluation.to_dict()  # The record is of the models as they are now.
     if report is not None:
         evaluation.write(report)
     return evaluation

@@ -1,10 +1,15 @@
 """Writing the files that users keep."""
 
+import io
 import json
 import os
 import uuid
 from collections.abc import Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
 
 
 def write_atomically(path: Path, content: bytes) -> None:
@@ -19,6 +24,24 @@ def write_atomically(path: Path, content: bytes) -> None:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def opening_of(path: Path) -> bytes:
+    """Where a file that robustcheck wrote says so. Empty if there is no file."""
+    try:
+        with path.open("rb") as file:
+            return file.read(200)
+    except FileNotFoundError:
+        return b""
+
+
+def signed_png(image: "Image", signature: str) -> bytes:
+    from PIL.PngImagePlugin import PngInfo
+
+    notes, file = PngInfo(), io.BytesIO()
+    notes.add_text("Software", signature)
+    image.save(file, "PNG", pnginfo=notes, compress_level=3)
+    return file.getvalue()
 
 
 def json_by_lines(document: Mapping[str, object]) -> str:

@@ -31,6 +31,7 @@ class Settings:
     precision: str = "fp32"
     quick: bool = False
     cache_limit: int = 1024  # megabytes of outcomes
+    report_images: bool = False
     # Entered around anything that draws progress: pytest must let that output through.
     console: Callable[[], AbstractContextManager[object]] = nullcontext
 

@@ -10,6 +10,7 @@ import timm  # noqa: F401
 from hypothesis import settings
 
 import robustcheck.api  # noqa: F401
+from robustcheck.corruptions.registry import CORRUPTIONS
 from tests.toys import write_folders
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Some tests load ONNX Runtime themselves.
@@ -54,18 +55,29 @@ class Gate:
 
 @pytest.fixture
 def gate(pytester, monkeypatch, pytestconfig):
-    for name in ("CI", "GITHUB_STEP_SUMMARY"):
-        monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("PYTHONPATH", str(pytestconfig.rootpath))
     monkeypatch.setenv("COLUMNS", "200")
     return Gate(pytester)
 
 
 @pytest.fixture(autouse=True)
-def _own_folder(request):
-    """No test may meet another's cache."""
+def _isolated(request, monkeypatch):
+    """No test may meet another's cache or corruptions, or write to a real job summary."""
+    for name in ("CI", "GITHUB_STEP_SUMMARY"):
+        monkeypatch.delenv(name, raising=False)
     if "pytester" not in request.fixturenames:
         request.getfixturevalue("project")
+    before = dict(CORRUPTIONS)
+    yield
+    CORRUPTIONS.clear()
+    CORRUPTIONS.update(before)
+
+
+@pytest.fixture(autouse=True)
+def _no_plots(request, monkeypatch):
+    """Hundreds of tests write a report. Only those about reports wait for its plots."""
+    if "reporting" not in request.path.parts and request.path.stem not in ("test_command", "test_studies"):
+        monkeypatch.setattr("robustcheck.reporting.folder.plots", lambda document: [])
 
 
 @pytest.fixture

@@ -38,7 +38,11 @@ class Cell:
         self._glance: Glance | None = None
 
     def __repr__(self) -> str:
-        return f"<{self.model} {self.point}>"
+        return f"<{self.title}>"
+
+    @property
+    def title(self) -> str:
+        return f"{self.model} {self.point}"
 
     @property
     def suite(self) -> str:
@@ -91,7 +95,7 @@ class Cell:
 
     def finish(self, judged: bool = False) -> None:
         """After a test. In a quick run, a cell that was judged needs no more than it has."""
-        if self.subject.workshop.allowance and (judged or self.checks):
+        if self.subject.allowance and (judged or self.checks):
             self.glance(0)
         else:
             self.complete()
@@ -233,7 +237,7 @@ class Cell:
             if self.point in limit.points
         ]
         self.checks += checks
-        enforce(f"{self.model} {self.point}", checks, lambda: self.explain(checks))
+        enforce(self.title, checks, lambda: self.explain(checks))
 
     def check_baseline(self, *, max_drop: Bound) -> None:
         """Fail if its accuracy, or clean accuracy, fell by more than `max_drop`: 0.02 is two points."""
@@ -244,10 +248,10 @@ class Cell:
         checks, lines, changes = self._baselines.judge(self.subject, [(limit, [self], "accuracy")])
         self.checks += checks
         self.baseline_change = next(iter(changes), None)
-        enforce(f"{self.model} {self.point}", checks, lambda: lines)
+        enforce(self.title, checks, lambda: lines)
 
     def explain(self, checks: list[Check]) -> list[str]:
-        if self.subject.workshop.allowance:
+        if self.subject.allowance:
             self.glance(0)
         seen = self.so_far
         part = f" on {seen.images} of them" if self.estimate else ""

@@ -65,7 +65,7 @@ class Change:
         if not self.is_estimate:
             return self.paired.drop_interval()
         # Counting flips, not right answers, is what lets an unchanged model settle early.
-        allowance, total = self.subject.workshop.allowance, len(self.subject.data)
+        allowance, total = self.subject.allowance, len(self.subject.data)
         assert allowance is not None
         low = high = 0
         for cell, stored, before, after in zip(self.cells, self.stored, self.before, self.after, strict=True):
@@ -151,7 +151,7 @@ class Baselines:
             ends = change.interval if change.is_estimate else (change.drop, change.drop)
             return template.estimated(change.drop, ends, len(change.places), len(shared))
 
-        if cells and subject.workshop.allowance:
+        if cells and subject.allowance:
             # A sample that has none of the baseline's images shows nothing.
             first = int(shared[0])
             check = settle(

@@ -28,7 +28,7 @@ def judge(limit: Limit, cells: Sequence[Cell], figure: str, confidence: float | 
     metric = RULES[limit.bound].metric
     if confidence is not None and not (isinstance(confidence, Real) and 0.5 <= confidence < 1):
         raise RobustcheckError(f"confidence must be from 0.5 to under 1, such as 0.95, got {confidence!r}.")
-    if cells[0].subject.workshop.allowance and confidence is None and metric != "clean_accuracy":
+    if cells[0].subject.allowance and confidence is None and metric != "clean_accuracy":
         if metric != "accuracy":
             cells[0].require_index()
         clean = cells[0].clean

@@ -32,6 +32,7 @@ from robustcheck.gates.outcomes import Outcomes
 from robustcheck.models.loaded import LoadedModel
 from robustcheck.models.preprocessing import pair
 from robustcheck.models.running import Change, Places, Runner
+from robustcheck.models.tracing import surroundings
 
 # `image` stands for an image's content together with its right output.
 _ROW = np.dtype(
@@ -63,6 +64,7 @@ class Passes:
         self._passes: dict[object, _Pass] = {}
         self._state: object = None
         self._is_original = True
+        self._is_known = False
         self._last_copies: tuple[Treatment, Pixels] | None = None
         self._labels: Labels | None = None
         self._gives_probabilities = False
@@ -87,7 +89,16 @@ class Passes:
 
     def model_changed(self) -> bool:
         """A test can reach the module and change it. Then what it did before says nothing."""
-        return not self._is_original or self._state not in (None, self._model.state())
+        return not self._is_original or self._state not in (None, self._current_state())
+
+    def _current_state(self) -> object:
+        return self._model.state(), self._is_known and surroundings(self._model.module)
+
+    def _notice_changes(self) -> None:
+        """From a change on, nothing is read from the cache or written to it."""
+        if self.model_changed():
+            self._is_original = False
+            vars(self).pop("runner", None)
 
     def known(self, treatment: Treatment | None) -> int:
         """How many images, from the start of the shuffle, need no more work."""
@@ -101,6 +112,12 @@ class Passes:
             self._extend(found, treatment, missing)
         assert self._labels is not None
         return Metrics(Outcomes(*(found.rows[field][:images] for field in Outcomes._fields)), self._labels)
+
+    def pixels(self, treatment: Treatment | None, places: Places) -> Pixels:
+        """Images as the model gets them, before it enlarges and normalises them."""
+        pixels, change = self._inputs(treatment)
+        images = self._model.preprocessing.before_corruption(torch.tensor(pixels[places]))
+        return (change(images) if change else images).numpy()
 
     def _noted(self, key: str | None, find: Callable[[], Any]) -> Any:
         cache = self._workshop.cache
@@ -130,7 +147,8 @@ class Passes:
                     first.extend(batches)
             return max(2, first[0].shape[1]), are_probabilities(torch.cat(first))
 
-        self._state = self._model.state()
+        self._is_known = self._key() is not None
+        self._state = self._current_state()
         width, self._gives_probabilities = self._noted(self._key("scores", self._data.fingerprint), find)
         self._require_width(width, self._model.num_classes and max(2, self._model.num_classes))
         self._labels = map_labels(self._data, self._model.name, self._model.class_aliases, width)
@@ -165,6 +183,7 @@ class Passes:
             done = treatment.key, treatment.corruption.is_random and self._workshop.settings.seed
         else:  # Nothing shows that a user's corruption is the one that it was.
             return _Pass(rows, known, None)
+        self._notice_changes()
         key = self._key(done, self._gives_probabilities, self._masked and self._labels.present.tolist())
         if key:
             copies = self._copies(treatment) if treatment and self._archive else None
@@ -204,9 +223,8 @@ class Passes:
             self._save(found)
 
     def _scores(self, treatment: Treatment | None, places: Places) -> Generator[Tensor]:
-        if self.model_changed():
-            self._is_original = False
-            vars(self).pop("runner", None)
+        self._notice_changes()
+        self.runner.allowed = self._labels.present if self._labels and self._masked else None
         pixels, change = self._inputs(treatment)
         title = f"{self._model.name}, {treatment or 'clean'}"
         self._workshop.turn_to(self.runner)
@@ -220,7 +238,7 @@ class Passes:
                     self._workshop.progress.advance(title, len(scores), len(self._data))
                     yield scores
         finally:
-            self._state = self._model.state()  # Running may have changed it: some modules count calls.
+            self._state = self._current_state()  # Running may have changed it: some modules count calls.
 
     def _require_finite(self, scores: Tensor, places: Places, treatment: Treatment | None) -> None:
         if len(broken := np.flatnonzero(~np.isfinite(scores.numpy()).all(1))):

@@ -32,7 +32,7 @@ class Glance(NamedTuple):
 def glance(cell: Cell, at_least: int) -> Glance:
     """Takes the largest sample that costs no more than `at_least` images do."""
     subject, total = cell.subject, len(cell.subject.data)
-    allowance = subject.workshop.allowance
+    allowance = subject.allowance
     assert allowance is not None
     free = max(at_least, subject.passes.known(cell.treatment))
     sizes = looks(total)

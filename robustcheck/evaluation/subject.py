@@ -17,6 +17,7 @@ from robustcheck.evaluation import preflight
 from robustcheck.evaluation.passes import Passes
 from robustcheck.evaluation.workshop import Workshop
 from robustcheck.gates import chance
+from robustcheck.gates.early import Allowance
 from robustcheck.gates.metrics import Metrics
 from robustcheck.models.loaded import LoadedModel
 from robustcheck.models.preprocessing import Preprocessing
@@ -38,6 +39,11 @@ class Subject:
 
     def _passes_of(self, model: LoadedModel) -> Passes:
         return Passes(model, self._store, self.masked, self.archive, self.workshop)
+
+    @property
+    def allowance(self) -> Allowance | None:
+        """Where its cells may stop early. An archive's are read whole, so each look would cost a pass."""
+        return None if self.archive else self.workshop.allowance
 
     @property
     def working_size(self) -> Size:

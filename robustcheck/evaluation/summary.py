@@ -31,7 +31,7 @@ class Summary:
         self.breaking_points: list[BreakingPoint] = []
 
     def __repr__(self) -> str:
-        return f"<{self.model} over {len(self.cells)} cells>"
+        return f"<{self.title}>"
 
     @property
     def was_read(self) -> bool:
@@ -139,7 +139,7 @@ class Summary:
         }
         checks = [self._judge(limit, confidence) for limit in limits(bounds, self.grid.points)]
         self.checks += checks
-        enforce(self._title, checks, lambda: self._explain(checks))
+        enforce(self.title, checks, lambda: self._explain(checks))
 
     def _explain(self, checks: list[Check]) -> list[str]:
         self.finish()
@@ -154,7 +154,7 @@ class Summary:
         checks, lines, changes = self._baselines.judge(self.subject, groups)
         self.checks += checks
         self.baseline_change = changes[0] if len(changes) == 2 else None
-        enforce(self._title, checks, lambda: lines)
+        enforce(self.title, checks, lambda: lines)
 
     def breaking_point(
         self, corruption: str, *, min_index: float, values: Sequence[float] | None = None
@@ -165,7 +165,7 @@ class Summary:
         return self.breaking_points[-1]
 
     @property
-    def _title(self) -> str:
+    def title(self) -> str:
         return f"{self.model} over {len(self.cells)} cells"
 
     def _under(self, limit: Limit) -> list[Cell]:
@@ -179,7 +179,7 @@ class Summary:
                     f"{limit.bound} must be one number, and has no interval for confidence=."
                 )
             figure = "mCE" if metric == "mce" else "relative mCE"
-            if self.subject.workshop.allowance and (cells := self.suite_cells):
+            if self.subject.allowance and (cells := self.suite_cells):
                 images = len(self.subject.data)
                 return settle_figure(
                     cells,

@@ -144,5 +144,10 @@ def checked_number(place: str, bound: object, rule: Rule) -> float:
 def enforce(subject: str, checks: Sequence[Check], explain: Callable[[], list[str]]) -> None:
     """Fail with the whole verdict on the first line, which is all that pytest's short summary shows."""
     __tracebackhide__ = True
-    if failed := [check for check in checks if not check.passed]:
-        raise AssertionError("\n".join([f"{subject}: {'; '.join(map(str, failed))}", *explain()]))
+    if line := failure_line(subject, checks):
+        raise AssertionError("\n".join([line, *explain()]))
+
+
+def failure_line(subject: str, checks: Sequence[Check]) -> str | None:
+    failed = [str(check) for check in checks if not check.passed]
+    return f"{subject}: {'; '.join(failed)}" if failed else None

@@ -5,10 +5,10 @@ A mean over cells enters with fractional results, which keeps its intervals on t
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 from scipy.special import betainc, betaincinv, ndtri
 
 Interval = tuple[float, float]
@@ -80,3 +80,18 @@ class Paired(NamedTuple):
             if settled(larger := Paired(*(count * 1.06**step for count in self))):
                 return int(float(f"{larger.images * 1.03:.2g}"))
         return None
+
+
+def index_gap_p_value(*models: tuple[NDArray[Any], NDArray[Any]]) -> float:
+    """How likely two equally robust models are to show this gap in index, on the same images.
+
+    Each gives its clean and its corrupted result for every image. This is the delta method, with a
+    continuity correction of one image.
+    """
+    indexes, pulls = [], []
+    for clean, corrupted in models:
+        indexes.append(corrupted.sum() / clean.sum())
+        pulls.append((corrupted - indexes[-1] * clean) / clean.sum())
+    gap = abs(indexes[0] - indexes[1]) - 1 / min(clean.sum() for clean, _ in models)
+    spread = math.sqrt(np.square(pulls[0] - pulls[1]).sum())
+    return math.erfc(gap / max(spread, 1e-12) / math.sqrt(2)) if gap > 0 else 1.0

@@ -1,10 +1,10 @@
 """Keeping a GPU busy: batches are made ahead of the model, and scores are fetched behind it."""
 
 import os
-import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cache
 from typing import TypeVar
 
 import torch
@@ -37,23 +37,19 @@ def overlapped(
     device: torch.device,
 ) -> Generator[Tensor]:
     """Each item's scores, on the CPU. The model's stream never waits for the host."""
-    local = threading.local()
-    main = torch.cuda.current_stream(device)
+    main, side = torch.cuda.current_stream(device), _side_stream(device)
 
-    def make(item: Item) -> tuple[Item, Tensor]:
-        # A corruption that needs the CPU then holds up only its own thread and stream.
-        if not hasattr(local, "stream"):
-            local.stream = torch.cuda.Stream(device)
-        with torch.cuda.stream(local.stream):
-            inputs = prepare(item)
-        local.stream.synchronize()
-        return item, inputs
+    def make(item: Item) -> tuple[Item, Tensor, torch.cuda.Event]:
+        # A corruption that needs the CPU then waits for this stream, not for the model.
+        with torch.cuda.stream(side):
+            return item, prepare(item), side.record_event()
 
     workers = min(8, os.cpu_count() or 1)
     batches = ahead(ThreadPoolExecutor(workers), make, items, workers)
     behind: deque[tuple[Tensor, torch.cuda.Event]] = deque()
     try:
-        for item, inputs in batches:
+        for item, inputs, ready in batches:
+            main.wait_event(ready)
             inputs.record_stream(main)
             behind.append((forward(item, inputs).to("cpu", non_blocking=True), main.record_event()))
             if len(behind) > 2:
@@ -63,3 +59,9 @@ def overlapped(
         yield from (scores for scores, _ in behind)
     finally:
         batches.close()
+
+
+@cache
+def _side_stream(device: torch.device) -> torch.cuda.Stream:
+    """All threads share one, because corruptions share tables whose memory is reused in stream order."""
+    return torch.cuda.Stream(device)

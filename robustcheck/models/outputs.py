@@ -40,10 +40,11 @@ def agree(scores: Tensor, truth: Tensor) -> bool:
     return scores.shape == truth.shape and bool(((scores - truth).abs() <= tolerance * _size(truth)).all())
 
 
-def near_ties(scores: Tensor) -> Tensor:
+def near_ties(scores: Tensor, allowed: Any = None) -> Tensor:
     """Whether each image's answer could change within the tolerance. A lone score turns at 0 or at a half."""
     if scores.shape[1] == 1:
         margins = torch.minimum(scores.abs(), (scores - 0.5).abs())
     else:
-        margins = -scores.topk(2).values.diff()
+        rivals = scores if allowed is None or len(allowed) < 2 else scores[:, allowed]
+        margins = -rivals.topk(2).values.diff()
     return ~(margins > 2 * TOLERANCE * _size(scores))[:, 0]

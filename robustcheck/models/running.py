@@ -62,6 +62,7 @@ class Runner:
         self._spent = 0.0
         self._has_looked = False
         self.opacity: str | None = None  # why it cannot be known again in another run
+        self.allowed: NDArray[np.int64] | None = None  # the outputs that may answer, if not all
         self.forms: set[str] = set()  # what has given its scores
 
     def identity(self) -> str | None:
@@ -202,7 +203,11 @@ class Runner:
                 yield from ahead(pool, run, starts, lanes + 1)
 
     def _forward(self, inputs: Tensor) -> Tensor:
-        return scores_in(self._model.module(inputs), len(inputs), self._model.name)
+        count = len(inputs)
+        # The cache and the spot checks make batches of one, which a squeeze() in the module would ruin.
+        if count == 1 < self._largest_batch and self._trace:
+            inputs = inputs[[0, 0]].contiguous(memory_format=self._layout)
+        return scores_in(self._model.module(inputs), len(inputs), self._model.name)[:count]
 
     def _checking_trace(self, inputs: Tensor) -> Tensor:
         """The cache files a pass under the trace, so each pass shows that the module still agrees."""
@@ -217,8 +222,12 @@ class Runner:
 
     def _standing_in(self, stand_in: StandIn, inputs: Tensor, first: bool) -> Tensor:
         """The module itself scores each pass's first images, and any whose answer rounding could change."""
-        scores = stand_in.forward(inputs.clone())
-        doubtful = near_ties(scores)
+        try:
+            scores = stand_in.forward(inputs.clone()).view(len(inputs), -1)
+        except Exception:  # It was tried on one size of batch only.
+            self._stand_in = None
+            raise _Restart from None
+        doubtful = near_ties(scores, self.allowed)
         doubtful[: TRACED_IMAGES * first] = True
         if not doubtful.any():
             return scores

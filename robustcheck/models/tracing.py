@@ -55,31 +55,49 @@ def trace(module: nn.Module, inputs: Tensor) -> Trace:
         raise Opaque("it has hooks")
     try:
         twin = twin_of(module)
-        own = [part for part in twin.modules() if type(part).__module__.partition(".")[0] not in _LIBRARIES]
-        before = _contents(own)
+        own = [part for part in twin.modules() if _is_own(type(part))]
+        before = _mark([*map(vars, own)])
         recorder = _Recorder(given := inputs.clone())
         with _Exits(), recorder:
             scores = scores_in(twin(given), len(given), "it")
-        if _contents(own) != before:
+        if _mark([*map(vars, own)]) != before:
             raise Opaque("it keeps state between calls")
         graph = recorder.finish(scores)
         if not agree(graph(inputs.clone()), scores):
             raise Opaque("part of its work is done outside torch")
+        # The source covers branches that a trace on so few images does not take.
+        sources = [_source(kind) for kind in dict.fromkeys(map(type, own))]
+        return Trace(graph, digest(graph.code, tensors_digest(recorder.tensors.values()), sources))
     except Exception as error:  # If the module itself is at fault, its pass will say so.
         raise Opaque(f"tracing it raised {type(error).__name__}") from error
-    # The source covers branches that a trace on so few images does not take.
-    sources = [_source(kind) for kind in dict.fromkeys(map(type, own))]
-    return Trace(graph, digest(graph.code, tensors_digest(recorder.tensors.values()), sources))
 
 
-def _contents(parts: list[nn.Module]) -> object:
-    def mark(value: object, depth: int = 3) -> object:
-        if isinstance(value, list | dict | set) and depth:
-            items = value.values() if isinstance(value, dict) else value
-            return [mark(item, depth - 1) for item in items]
-        return repr(value) if isinstance(value, int | float | str) else id(value)
+def surroundings(module: nn.Module) -> object:
+    """Changes with the methods and lists of a module, and the globals that its own methods name.
 
-    return [mark(vars(part)) for part in parts]
+    A trace costs too much to repeat for every test. This tells when one is due.
+    """
+    kinds = dict.fromkeys(base for part in module.modules() for base in type(part).__mro__)
+    methods = {each: kind for kind in kinds for each in vars(kind).values() if inspect.isfunction(each)}
+    named = [
+        [method.__globals__.get(name) for name in method.__code__.co_names]
+        for method, kind in methods.items()
+        if _is_own(kind)
+    ]
+    attributes = [{**vars(part), "training": None} for part in module.modules() if _is_own(type(part))]
+    return [*methods], _mark(named), _mark(attributes)
+
+
+def _is_own(kind: type) -> bool:
+    return kind.__module__.partition(".")[0] not in _LIBRARIES
+
+
+def _mark(value: object, depth: int = 4) -> object:
+    if isinstance(value, list | tuple | dict | set) and depth:
+        return [_mark(item, depth - 1) for item in (value.values() if isinstance(value, dict) else value)]
+    if isinstance(value, Tensor) and not value.is_inference():
+        return id(value), value._version
+    return repr(value) if isinstance(value, int | float | str) else id(value)
 
 
 def _source(kind: type) -> str:

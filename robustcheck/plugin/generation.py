@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
+from robustcheck.configuration import GRID_KEYS
 from robustcheck.errors import RobustcheckError, listing, unknown
-from robustcheck.plugin.project import GRID_KEYS, Project
+from robustcheck.plugin.project import Project
 
 if TYPE_CHECKING:
     from robustcheck.evaluation.grid import Grid
@@ -56,7 +57,7 @@ class Generator:
         from robustcheck.evaluation.grid import declare_grid, declare_models
 
         marked = _merged_marks(metafunc.definition)
-        given = {**self._project.defaults, **marked}
+        given = {**self._project.configuration.defaults, **marked}
         models, data = [], None
         if _is_ours(metafunc, MODEL, "robust_model", "models", marked, given):
             models = declare_models(given["models"])

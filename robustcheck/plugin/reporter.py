@@ -73,21 +73,23 @@ class Reporter:
             session.exitstatus = exitstatus or pytest.ExitCode.TESTS_FAILED
 
     def _write(self, document: Record) -> None:
-        if folder := self._project.report_folder:
-            from robustcheck.reporting.folder import write_report
+        folder = self._project.configuration.location("report")
+        if folder or self._results.tests:
+            from robustcheck.reporting.folder import publish
 
-            write_report(document, folder)
-            here = self._config.invocation_params.dir
-            shown = folder.relative_to(here) if folder.is_relative_to(here) else folder
-            self._closing.append(f"Report: {shown / 'report.md'}, with results.json beside it.")
+            self._closing += publish(
+                document, folder, self._results.flipped, self._config.invocation_params.dir
+            )
 
     def _save(self, document: Record, exitstatus: pytest.ExitCode) -> None:
-        if path := self._project.location("save_baseline"):
+        if path := self._project.configuration.location("save_baseline"):
             from robustcheck.reporting.saving import save_results_as_baseline
 
             if document["errors"] or exitstatus == pytest.ExitCode.INTERRUPTED:
                 raise RobustcheckError(f"{path} is left as it is: the run did not finish cleanly.")
-            self._closing += save_results_as_baseline(document, path, self._project.location("baseline"))
+            self._closing += save_results_as_baseline(
+                document, path, self._project.configuration.location("baseline")
+            )
 
     def _partial_reasons(self, exitstatus: pytest.ExitCode) -> list[str]:
         ran = {name for name, test in self._results.tests.items() if test["outcome"] != "skipped"}

@@ -75,7 +75,7 @@ class Selector:
 
     def _check_data_names(self) -> None:
         """A mistyped name would leave a gate on other images than were meant."""
-        located = dict(self._config.getoption("robust_data"))
+        located = dict(self._config.getoption("robust_data_path"))
         given = [parameters(item) for item in self._declared]
         # A fixture or a recipe may use any name.
         if not (located and given) or any(
@@ -137,9 +137,9 @@ class Selector:
         from robustcheck.reporting.folder import check_report_folder
 
         self._project.run.workshop.device  # noqa: B018 - checks the settings and the device
-        if folder := self._project.report_folder:
+        if folder := self._project.configuration.location("report"):
             check_report_folder(folder)
-        if path := self._project.location("save_baseline"):
+        if path := self._project.configuration.location("save_baseline"):
             Baseline(path)  # Only a baseline may be saved over.
 
 

@@ -1,137 +1,82 @@
-"""report.md."""
+"""report.md, and its shorter form for a GitHub job summary."""
 
+import html
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 
-from tabulate import tabulate
-
+from robustcheck.reporting.blocks import Block, Entry, Folded, Heading, Paragraph, Picture, Table, Terms
+from robustcheck.reporting.outline import outline
 from robustcheck.reporting.results import Record
-from robustcheck.reporting.views import GridView, about, grid_views, number, verdict_sentences, with_interval
+from robustcheck.reporting.views import one_line
 
 SIGNATURE = "<!-- Written by robustcheck from results.json. The next run replaces this file. -->"
 
-_GLOSSARY = """\
-- **Accuracy**: the share of images whose highest score is the right class.
-- **Index**: corrupted accuracy / clean accuracy. At 1, nothing is lost.
-- **Degradation**: 100 × (clean − corrupted accuracy) / clean accuracy, in percent.
-- **mCE**: error in percent of a reference model's, summed over severities and averaged over corruptions.
-  Relative mCE first takes off each model's clean error. AlexNet's figures are for all of ImageNet-C.
-- **Loss**: mean cross-entropy.
-- **Precision, recall, F1**: plain means over the classes that have images.
-- **Top 5**: the share of images whose right class is among the five highest scores.
-- **Calibration**: the mean gap between confidence and accuracy, over 15 ranges of confidence.
-- **Ranges** in brackets are 95% intervals. The index's is paired: both accuracies are of the same images.
-- **Verdict**: the outcome of the cell's tests; *measured* where it had none."""
+_CUT = "Shortened to fit a job summary. The report folder has the rest."
 
 
-def markdown_report(document: Record) -> str:
-    return "\n\n".join(_blocks(document)) + "\n"
+def markdown_report(document: Record, pictures: Sequence[Picture] = ()) -> str:
+    return markdown(outline(document, pictures))
 
 
-def _blocks(document: Record) -> Iterator[str]:
-    yield SIGNATURE
-    yield f"# Robustness report: {document['verdict']}"
-    yield " ".join(map(_text, verdict_sentences(document)))
-    if failures := [test for test in document["tests"] if test["outcome"] == "failed"]:
-        yield "## Failures"
-        yield _table(["Test", "Reason"], [[_text(t["name"]), _text(t["message"])] for t in failures], text=2)
-    for view in grid_views(document):
-        yield from _grid_blocks(view)
-    if points := document["breaking_points"]:
-        yield "## Breaking points"
-        yield "\n".join(f"- {_text(point['text'])}" for point in points)
-    if run := document["run"]:
-        yield "## What was run"
-        versions = ", ".join(f"{name} {version}" for name, version in run["versions"].items())
-        facts = {**run, "versions": versions}
-        yield "\n".join(
-            f"- {key.title()}: {_text(value)}" for key, value in facts.items() if value is not None
-        )
-        yield "## Terms"
-        yield _GLOSSARY
+def markdown(blocks: Iterable[Block]) -> str:
+    return "\n\n".join([SIGNATURE, *map(_block, blocks)]) + "\n"
 
 
-def _grid_blocks(view: GridView) -> Iterator[str]:
-    yield f"## {_text(view.title)}"
-    yield " ".join(map(_text, view.sentences))
-    if checks := view.grid["checks"]:
-        rows = [
-            [c["figure"], _bound(c), f"{c['value']:.3f}", "passed" if c["passed"] else "**failed**"]
-            for c in checks
-        ]
-        yield _table(
-            ["Over the grid", "Bound", "Value", "Verdict"], [[_text(r[0]), *r[1:]] for r in rows], text=2
-        )
-    if not view.cells:
-        return
-    yield "Accuracy, with the index in brackets, by severity:"
-    yield _table(
-        ["Corruption", *map(str, view.severities)],
-        [
-            [_text(name), *(_brief(view.cells.get((name, s))) for s in view.severities)]
-            for name in view.corruptions
-        ],
-        text=1,
-    )
-    headers = [
-        "Cell",
-        "Parameters",
-        "Accuracy",
-        "Index",
-        "Degradation",
-        "Loss",
-        "Precision",
-        "Recall",
-        "F1",
-        "Top 5",
-        "Calibration",
-    ]
-    clean = ["clean", "", *_figures(view.subject["clean"], "", ""), "", "", ""]
-    yield _table(
-        [*headers, "From baseline", "Bounds", "Verdict"], [clean, *map(_row, view.cells.values())], text=2
-    )
+def markdown_within(document: Record, limit: int) -> str:
+    """At most `limit` bytes. What is folded goes first, the largest first, and then the end."""
+    blocks = list(outline(document))
+    if len((whole := markdown(blocks)).encode()) <= limit:
+        return whole
+    blocks = [*blocks[:2], Paragraph(_CUT), *(_without_inner_folds(block) for block in blocks[2:])]
+    sizes = {at: len(_block(block).encode()) + 2 for at, block in enumerate(blocks)}
+    folded = sorted((at for at in sizes if isinstance(blocks[at], Folded)), key=lambda at: -sizes[at])
+    excess = sum(sizes.values()) + len(SIGNATURE) + 1 - limit
+    for at in [*folded, *reversed(sizes)]:
+        if excess > 0:
+            excess -= sizes.pop(at, 0)
+    return markdown(blocks[at] for at in sizes) if sizes else ""
 
 
-def _brief(cell: Record | None) -> str:
-    if cell is None:
-        return "-"
-    text = f"{about(cell)}{cell['accuracy']:.1%} ({number(cell['index'], '.2f')})"
-    return f"**{text} failed**" if cell["verdict"] == "failed" else text
+def _without_inner_folds(block: Block) -> Block:
+    if not isinstance(block, Folded):
+        return block
+    return Folded(block.title, [each for each in block.blocks if not isinstance(each, Folded)])
 
 
-def _row(cell: Record) -> list[str]:
-    degradation = "n/a" if cell["degradation"] is None else f"{cell['degradation']:.1f}%"
-    return [
-        _text(f"{cell['corruption']}-{cell['severity']}"),
-        _text(", ".join(f"{name}={value}" for name, value in cell["parameters"].items())),
-        *_figures(cell, with_interval(cell, "index", ".3f"), degradation),
-        f"{-100 * cell['baseline']['drop'] + 0:+.1f} points" if cell["baseline"] else "",
-        ", ".join(map(_bound, cell["checks"])),
-        "**failed**" if cell["verdict"] == "failed" else cell["verdict"],
-    ]
+def _block(block: Block) -> str:
+    match block:
+        case Heading(level, text):
+            return f"{'#' * level} {_text(text)}"
+        case Paragraph(text):
+            # These would start a list or a quotation.
+            return re.sub(r"^(\d*)([-+>.)])", r"\1\\\2", _text(text))
+        case Terms(meanings):
+            return "\n".join(f"- **{_text(term)}**: {_text(meaning)}" for term, meaning in meanings.items())
+        case Picture(file, caption, _):
+            return f"![{_text(caption)}]({file})"
+        case Folded(title, blocks):
+            # The empty comment keeps an @name or a #number from becoming a link.
+            summary = re.sub(
+                r"[@#](?!x27;)|:(?=//)|(?<=www)\.", r"\g<0><!---->", html.escape(one_line(title))
+            )
+            return "\n\n".join([f"<details><summary>{summary}</summary>", *map(_block, blocks), "</details>"])
+    return _table(block)
 
 
-def _figures(record: Record, index: str, degradation: str) -> list[str]:
-    others = (
-        f"{record[name]:.3f}"
-        for name in ("loss", "precision", "recall", "f1", "top5_accuracy", "calibration_error")
-    )
-    return [with_interval(record, "accuracy", ".1%"), index, degradation, *others]
+def _table(table: Table) -> str:
+    def entry(each: Entry) -> str:
+        return f"**{_text(each.text)}**" if each.strong else _text(each.text)
+
+    # Padding the columns would treble the size of a large report.
+    rules = ["---" if at < table.text_columns else "--:" for at in range(len(table.headers))]
+    rows = [[*map(_text, table.headers)], rules, *([*map(entry, row)] for row in table.entries)]
+    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
 
-def _bound(check: Record) -> str:
-    return f"{check['bound']} {check['limit']:g}"
+# An underscore inside a word, and a < or > between spaces, are plain text already.
+_MARKUP = re.compile(r"[\\`*\[\]|&~$#@]|(?<![^\W_])_|_(?![^\W_])|<(?! )|(?<! )>|:(?=//)|(?<=www)\.")
 
 
-def _table(headers: Sequence[str], rows: Sequence[Sequence[str]], text: int) -> str:
-    """The first `text` columns are set left, the figures after them right."""
-    alignment = ["left"] * text + ["right"] * (len(headers) - text)
-    return tabulate(rows, headers, "pipe", colalign=alignment, disable_numparse=True)
-
-
-def _text(value: object) -> str:
+def _text(value: str) -> str:
     """Keep a user's words from acting as markup, HTML, a link or a mention."""
-    line = " ".join(str(value).split())
-    # An underscore inside a word, and a < or > between spaces, are plain text already.
-    markup = r"[\\`*\[\]|&~$#@]|(?<![^\W_])_|_(?![^\W_])|<(?! )|(?<! )>|:(?=//)|(?<=www)\."
-    return re.sub(markup, r"\\\g<0>", line)
+    return _MARKUP.sub(r"\\\g<0>", one_line(value))

@@ -9,6 +9,7 @@ from importlib.metadata import version
 from typing import Any
 
 from robustcheck import __version__
+from robustcheck.data.labels import is_synset
 from robustcheck.digests import digest
 from robustcheck.evaluation.cell import Cell
 from robustcheck.evaluation.run import Run
@@ -16,6 +17,7 @@ from robustcheck.evaluation.subject import Subject
 from robustcheck.evaluation.summary import Summary
 from robustcheck.gates.metrics import Metrics, figure_from_hits
 from robustcheck.models.devices import describe_device
+from robustcheck.reporting.flipped import flipped_images
 from robustcheck.reporting.results import Record
 
 
@@ -51,6 +53,8 @@ class Journal:
             for cell in [item] if isinstance(item, Cell) else item.cells:
                 if cell.is_measured and self._is_new(f"{_cell_id(cell)} {cell.so_far.images}"):
                     entry["cells"].append(_cell(cell))
+                    if self._run.settings.report_images:
+                        entry.setdefault("flipped", {})[_cell_id(cell)] = flipped_images(cell)
             for point in summary.breaking_points:
                 record = {"subject": subject.id, **asdict(point), "text": str(point)}
                 entry["breaking_points"].append({"id": digest(record), **record})
@@ -118,10 +122,22 @@ def _subject(subject: Subject) -> Record:
         "training": subject.model.training,
         "clean": _figures(subject.clean),
         "classes": subject.clean.class_names,
+        "class_titles": _titles(subject),
         "image_ids": list(subject.data.ids),
         "image_keys": subject.image_keys,
         "labels": subject.clean.targets.tolist(),
     }
+
+
+def _titles(subject: Subject) -> list[str] | None:
+    """Words for classes that are known by their synsets."""
+    names, aliases = subject.clean.class_names, subject.model.class_aliases
+    if not aliases or not any(map(is_synset, names)):
+        return None
+    return [
+        known[1] if is_synset(name) and known[1:] else name
+        for name, known in zip(names, aliases, strict=True)
+    ]
 
 
 def _work(subject: Subject) -> Record:

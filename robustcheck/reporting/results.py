@@ -20,6 +20,7 @@ class Results:
     def __init__(self) -> None:
         self.tests: dict[str, Record] = {}
         self.conflicts: list[str] = []
+        self.flipped: dict[str, list[Record]] = {}  # pictures, which the document never holds
         self._run: Record | None = None
         self._records: dict[str, dict[str, Record]] = {
             kind: {} for kind in ("subjects", "grids", "cells", "breaking_points", "work")
@@ -27,6 +28,7 @@ class Results:
 
     def add(self, entry: Record) -> None:
         self._run = self._run or entry.get("run")
+        self.flipped |= entry.get("flipped", {})
         # Workers cannot see each other's models.
         for subject in entry.get("subjects", []):
             first = self._records["subjects"].get(subject["id"], subject)
@@ -65,7 +67,7 @@ class Results:
         reasons = list(partial)
         if missing := {cell["id"] for grid in grids for cell in grid["declared"]} - cells.keys():
             reasons.append(f"{len(missing)} of {len(missing) + len(cells)} declared cells have no figures")
-        verdict = _verdict(test["outcome"] for test in self.tests.values())
+        verdict = verdict_of(test["outcome"] for test in self.tests.values())
         return {
             "format": FORMAT,
             "generator": "robustcheck",
@@ -92,14 +94,14 @@ class Results:
         }
 
 
-def _verdict(outcomes: Iterable[str]) -> str:
+def verdict_of(outcomes: Iterable[str]) -> str:
     seen = set(outcomes)
     return next((outcome for outcome in ("failed", "xfailed", "passed") if outcome in seen), "measured")
 
 
 def _judged(record: Record, verdicts: list[Record]) -> Record:
     return {
-        "verdict": _verdict(each["outcome"] for each in verdicts),
+        "verdict": verdict_of(each["outcome"] for each in verdicts),
         **record,
         "checks": [check for each in verdicts for check in each["checks"]],
         "baseline": next((each["baseline"] for each in verdicts if each["baseline"]), None),

@@ -16,7 +16,8 @@ from robustcheck.reporting.results import Record, right_answers
 def save_results_as_baseline(document: Record, path: Path, previous: Path | None) -> list[str]:
     """Drops are counted from the file that is replaced or, if there is none, from `previous`."""
     distinct: dict[str, Entry] = {}
-    for entry in _entries(document):
+    usable = [subject for subject in document["subjects"] if not subject["index_refused"]]
+    for entry in entries_of({**document, "subjects": usable}):
         first = distinct.setdefault(entry.key, entry)
         if first.images != entry.images or not np.array_equal(first.correct, entry.correct):
             raise RobustcheckError(
@@ -41,8 +42,8 @@ def save_results_as_baseline(document: Record, path: Path, previous: Path | None
     return [f"{saved} That accepts:", *drops] if drops else [f"{saved} No accuracy dropped."]
 
 
-def _entries(document: Record) -> Iterator[Entry]:
-    subjects = {subject["id"]: subject for subject in document["subjects"] if not subject["index_refused"]}
+def entries_of(document: Record) -> Iterator[Entry]:
+    subjects = {subject["id"]: subject for subject in document["subjects"]}
     for cell in document["cells"]:
         if subject := subjects.get(cell["subject"]):
             corrupted = {
@@ -52,7 +53,7 @@ def _entries(document: Record) -> Iterator[Entry]:
                 "precision": subject["precision"],  # A cell's own is the metric of that name.
             }
             for figures, facts in ((subject["clean"], subject), (cell, corrupted)):
-                yield Entry.of(subject["image_keys"], right_answers(figures), **facts)
+                yield Entry.of(subject["image_keys"][: figures["images"]], right_answers(figures), **facts)
 
 
 def _accepted(old: Entry, new: Entry) -> str | None:

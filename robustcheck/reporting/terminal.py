@@ -6,42 +6,70 @@ from textwrap import wrap
 from tabulate import tabulate
 
 from robustcheck.reporting.results import Record
-from robustcheck.reporting.views import GridView, about, grid_views, number, verdict_sentences
+from robustcheck.reporting.views import (
+    GridView,
+    about,
+    grid_views,
+    number,
+    one_line,
+    shortened,
+    verdict_sentences,
+)
 
 # pytest's TerminalWriter.markup: text, then styles as keywords.
 Markup = Callable[..., str]
 
 _WIDTH = 80
-_COLUMNS = 5
+_COLOURS = {"failed": "red", "passed": "green", "xfailed": "yellow"}
 
 
 def terminal_lines(document: Record, markup: Markup) -> Iterator[str]:
     for view in grid_views(document):
-        yield from (markup(line, bold=True) for line in _wrapped([view.title]))
-        yield from _wrapped(view.sentences)
-        for start in range(0, len(view.severities), _COLUMNS):
-            yield from _table(view, view.severities[start : start + _COLUMNS], markup).splitlines()
+        yield from (markup(line, bold=True) for line in wrapped([view.title]))
+        yield from wrapped(view.sentences)
+        if reason := view.subject.get("not_cached"):
+            yield from wrapped([f"Its outcomes are not cached: {reason}."])
+        yield from _tables(view, markup)
         yield ""
-    yield from _wrapped([f"{point['text']}." for point in document["breaking_points"]])
+    yield from wrapped([f"{point['text']}." for point in document["breaking_points"]])
     if document["cells"]:
-        yield "Ranges are 95% intervals."
+        quick = any(cell.get("estimate") for cell in document["cells"])
+        yield (
+            "Ranges are 95% intervals" + "; after a ~, they hold the full run's figure at 99.9%" * quick + "."
+        )
         yield "Cells give accuracy in % and the index (corrupted / clean). ! marks a failure."
     if document["tests"] or document["partial"] or document["errors"]:
-        colour = {"failed": "red", "passed": "green"}.get(document["verdict"], "yellow")
-        yield from (markup(line, **{colour: True}) for line in _wrapped(verdict_sentences(document)))
+        colour = _COLOURS.get(document["verdict"], "yellow")
+        yield from (markup(line, **{colour: True}) for line in wrapped(verdict_sentences(document)))
 
 
-def _wrapped(sentences: list[str]) -> list[str]:
-    return [line for sentence in sentences for line in wrap(sentence, _WIDTH, break_on_hyphens=False)]
+def wrapped(sentences: list[str]) -> list[str]:
+    return [
+        line for sentence in sentences for line in wrap(one_line(sentence), _WIDTH, break_on_hyphens=False)
+    ]
 
 
-def _table(view: GridView, severities: list[int], markup: Markup) -> str:
-    def entry(cell: Record | None) -> str:
+def _tables(view: GridView, markup: Markup) -> Iterator[str]:
+    """As many severities side by side as fit."""
+
+    def entry(cell: Record | None, paint: Markup) -> str:
         if cell is None:
             return "-"
         text = f"{about(cell)}{cell['accuracy'] * 100:.1f} {number(cell['index'], '.2f')}"
-        return markup(f"!{text}", red=True) if cell["verdict"] == "failed" else text
+        colour = _COLOURS.get(cell["verdict"])
+        return paint("!" * (cell["verdict"] == "failed") + text, **{colour: True}) if colour else text
 
-    rows = [[name, *(entry(view.cells.get((name, s))) for s in severities)] for name in view.corruptions]
-    alignment = ["left", *["right"] * len(severities)]
-    return tabulate(rows, ["severity", *map(str, severities)], colalign=alignment, disable_numparse=True)
+    if not view.cells:
+        return
+    names = {name: shortened(name, 30) for name in view.corruptions}
+    widest = max(len(entry(cell, lambda text, **_: text)) for cell in view.cells.values())
+    columns = (_WIDTH - max(10, *map(len, names.values()))) // (widest + 2)
+    for start in range(0, len(view.severities), columns):
+        severities = view.severities[start : start + columns]
+        rows = [
+            [short, *(entry(view.cells.get((name, s)), markup) for s in severities)]
+            for name, short in names.items()
+        ]
+        alignment = ["left", *["right"] * len(severities)]
+        table = tabulate(rows, ["severity", *map(str, severities)], colalign=alignment, disable_numparse=True)
+        yield from table.splitlines()

@@ -1,9 +1,11 @@
-"""What the terminal and the markdown report both say about a results document."""
+"""What every kind of report says about a results document."""
 
+import re
 from collections import Counter
 from dataclasses import dataclass
 
-from robustcheck.reporting.results import Record
+from robustcheck.reporting.blocks import Entry
+from robustcheck.reporting.results import Record, verdict_of
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,19 @@ class GridView:
     @property
     def title(self) -> str:
         return f"{self.grid['model']} on {self.grid['data']}, suite {self.grid['suite']}"
+
+    @property
+    def verdict(self) -> str:
+        verdict = verdict_of(each["verdict"] for each in (self.grid, *self.cells.values()))
+        return verdict if self.grid["complete"] or verdict == "failed" else "partial"
+
+    @property
+    def has_failed(self) -> bool:
+        return self.verdict == "failed"
+
+    @property
+    def worst(self) -> Record | None:
+        return next((cell for cell in self.cells.values() if cell["id"] == self.grid["worst"]), None)
 
     @property
     def sentences(self) -> list[str]:
@@ -48,15 +63,16 @@ class GridView:
             lines.append(f"No index: {' '.join(subject['index_refused'].splitlines())}")
         if not grid["complete"]:
             lines.append(f"Partial: {len(self.cells)} of {len(grid['declared'])} cells, so no mean is given.")
-        elif grid["mean_index"] is not None:
-            worst = next(cell for cell in self.cells.values() if cell["id"] == grid["worst"])
+        elif grid["mean_index"] is not None and (worst := self.worst):
             lines.append(
                 f"Mean accuracy {with_interval(grid, 'mean_accuracy', '.1%')}, "
                 f"mean index {with_interval(grid, 'mean_index', '.3f')}, "
-                f"worst {worst['index']:.3f} ({worst['corruption']}-{worst['severity']})."
+                f"worst {about(worst)}{worst['index']:.3f} ({cell_name(worst)})."
             )
             if len(grid["groups"]) > 1:
-                means = ", ".join(f"{name} {each['mean_index']:.3f}" for name, each in grid["groups"].items())
+                means = ", ".join(
+                    f"{name} {about(grid)}{each['mean_index']:.3f}" for name, each in grid["groups"].items()
+                )
                 lines.append(f"Mean index by group: {means}.")
         if changes := [each["baseline"] for each in (grid, *self.cells.values()) if each["baseline"]]:
             lines.append(
@@ -65,7 +81,10 @@ class GridView:
             )
         if grid["mce"] is not None:
             relative = number(grid["relative_mce"], ".1f")
-            lines.append(f"mCE {grid['mce']:.1f}, relative mCE {relative}, against {grid['mce_reference']}.")
+            lines.append(
+                f"mCE {about(grid)}{grid['mce']:.1f}, relative mCE {about(grid)}{relative}, "
+                f"against {grid['mce_reference']}."
+            )
         return lines
 
 
@@ -98,9 +117,33 @@ def with_interval(record: Record, figure: str, style: str) -> str:
     return f"{about(record)}{record[figure]:{style}} ({low:{style}} to {high:{style}})"
 
 
+def figure(record: Record, name: str, style: str, ranged: bool = False) -> Entry:
+    if record[name] is None:
+        return Entry("n/a")
+    return Entry(
+        with_interval(record, name, style) if ranged else f"{about(record)}{record[name]:{style}}",
+        record[name],
+    )
+
+
+def cell_name(cell: Record) -> str:
+    return f"{cell['corruption']}-{cell['severity']}"
+
+
+def one_line(text: str) -> str:
+    """A name with no line break, no terminal code, and no byte of a file name that is not text."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", "\ufffd", " ".join(text.split()))
+
+
+def shortened(text: str, most: int) -> str:
+    """Names often differ only at their ends, so the middle goes."""
+    text = one_line(text)
+    return text if len(text) <= most else f"{text[: most // 2]}…{text[-((most - 1) // 2) :]}"
+
+
 def about(record: Record) -> str:
     """The mark of a figure from only some of the images."""
-    return "~" if record.get("estimate") else ""
+    return "~" if record.get("estimate") or record.get("estimated_from") else ""
 
 
 def number(value: float | None, style: str) -> str:

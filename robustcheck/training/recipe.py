@@ -51,9 +51,13 @@ class Recipe(_Table):
     pollution: Pollution | None = None
 
 
+def recipe_files(root: Path) -> dict[str, Path]:
+    """One in the user's model_zoo/ takes the place of its namesake that ships with the package."""
+    return {path.stem: path for folder in (_SHIPPED, root / "model_zoo") for path in folder.glob("*.toml")}
+
+
 def find_recipe(name: str, root: Path) -> Recipe:
-    """Look in the user's model_zoo/ first, then among the recipes that ship with the package."""
-    paths = {path.stem: path for folder in (_SHIPPED, root / "model_zoo") for path in folder.glob("*.toml")}
+    paths = recipe_files(root)
     if name not in paths:
         raise unknown("recipe", name, sorted(paths), f"Your own go in {root / 'model_zoo'}, as NAME.toml.")
     return read_recipe(paths[name])

@@ -170,15 +170,11 @@ def test_a_module_that_cannot_be_shown_to_be_the_same_runs_again(build, reason):
         assert reason in document["subjects"][0]["not_cached"]
 
 
-def test_a_function_and_a_corruption_of_the_users_run_again(first, monkeypatch):
+def test_a_function_and_a_corruption_of_the_users_run_again(first):
     function = robustcheck.Model(predict=lambda x: x[:, :, 5, 5], name="f", mean=0, std=1, classes=CLASSES)
     assert [images_run(run(function)) for _ in range(2)] == [180, 180]
-    monkeypatch.setattr("robustcheck.corruptions.custom._ORIGINS", {})
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setitem(robustcheck.corruptions.registry.CORRUPTIONS, "halved", None)
-        del robustcheck.corruptions.registry.CORRUPTIONS["halved"]
-        robustcheck.register_corruption(lambda images, by: images // by, name="halved")
-        assert [images_run(run(suite={"halved": [2]})) for _ in range(2)] == [60, 60]
+    robustcheck.register_corruption(lambda images, by: images // by, name="halved")
+    assert [images_run(run(suite={"halved": [2]})) for _ in range(2)] == [60, 60]
 
 
 @pytest.mark.parametrize("how", ["global", "weights"])
@@ -308,3 +304,33 @@ def test_a_killed_run_resumes_within_its_pass(project, pytestconfig):
     assert subprocess.run([sys.executable, "-c", KILLED], env=environment).returncode == 9
     resumed = run()
     assert (images_run(resumed), resumed["cells"]) == (90, run(cache=False)["cells"])
+
+
+@pytest.mark.parametrize("how", ["global", "list", "method", "weights"])
+def test_a_change_during_a_run_meets_no_outcome_of_the_old_model(first, project, monkeypatch, how):
+    module = Pure()
+    module.order = [0, 1, 2]
+    subject = Run(Settings(project, device="cpu")).subject(tint(module), "val")
+    assert (subject.clean.accuracy, subject.passes.images_run) == (1, 0)
+    if how == "global":
+        monkeypatch.setattr(toys, "SHIFT", [100.0, 0.0, 0.0])
+    elif how == "list":
+        module.order.reverse()
+    elif how == "method":
+        monkeypatch.setattr(Pure, "forward", lambda self, images: images[:, :, 0, 0])
+    else:
+        module.gain.data[0] = 1000
+    subject.measure(robustcheck.corruptions.treatment.Treatment.of("gaussian_noise", 0.01))
+    assert subject.passes.images_run == 60
+
+
+class Squeezing(Pure):
+    def forward(self, images):
+        return super().forward(images).squeeze().log_softmax(1)
+
+
+def test_one_new_image_is_no_batch_of_one(project):
+    write_folders(project / "val")
+    run(tint(Squeezing()))
+    Image.fromarray(tinted(1, seed=5)[0][0]).save(project / "val/red/new.png")
+    assert run(tint(Squeezing()))["cells"][0]["images"] == 61

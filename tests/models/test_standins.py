@@ -9,6 +9,7 @@ import robustcheck
 from robustcheck import progress
 from robustcheck.models import running, standins
 from robustcheck.models.feeding import ahead
+from robustcheck.models.outputs import near_ties
 from tests.toys import NOISE, Pure, Tint, first_cell, needs_gpu, refused, tint, tinted
 
 
@@ -73,6 +74,7 @@ def faulty(fault):
         lambda scores, images: scores * 1.01,
         lambda scores, images: scores.flip(1) if images.std() > 0.2 else scores,  # only under strong noise
         lambda scores, images: 1 / 0,
+        lambda scores, images: 1 / 0 if images.std() > 0.2 else scores,
     ],
 )
 def test_one_that_disagrees_gives_way_to_the_module(eager, fault):
@@ -157,4 +159,12 @@ def test_a_long_run_shows_progress_through_pytests_capture(gate, monkeypatch):
             "*robustcheck: 60 of 300 images, */s, about * s left: tint, clean",
             "*robustcheck: 300 of 300 images, */s, about 0 s left: tint, dimming(*",
         ]
+    )
+
+
+def test_a_tie_among_the_classes_that_may_answer_counts():
+    scores = torch.tensor([[9.0, 1.0, 1.00001], [9.0, 1.0, 2.0]])
+    assert (near_ties(scores).tolist(), near_ties(scores, np.array([1, 2])).tolist()) == (
+        [False] * 2,
+        [True, False],
     )

@@ -1,5 +1,7 @@
+import base64
 import json
 import os
+import re
 
 import numpy as np
 import pytest
@@ -33,17 +35,18 @@ def test_results_hold_every_figure_and_redraw_the_report(project):
     assert [name.split("/")[0] for name in subject["image_ids"]] == [
         subject["classes"][n] for n in subject["labels"]
     ]
-    assert markdown_report(results) == (project / "out/report.md").read_text("utf-8")
+    assert re.sub(
+        r"## Plots\n\n(!.*\n\n)+", "", (project / "out/report.md").read_text("utf-8")
+    ) == markdown_report(results)
     assert str(project) not in text
 
 
 def test_reports_hold_no_pixels(project):
-    sizes = []
-    for side in (12, 200):
-        robustcheck.evaluate([tint()], tinted(size=(side, side)), NOISE, report="out")
-        assert sorted(os.listdir("out")) == ["report.md", "results.json"]  # noqa: PTH208
-        sizes.append(sum(path.stat().st_size for path in (project / "out").iterdir()))
-    assert sizes[1] < sizes[0] + 200
+    robustcheck.evaluate([tint()], tinted(), NOISE, report="out")
+    plots = {path.stem: path.read_bytes() for path in project.glob("out/plots/*")}
+    assert sorted(plots) == ["accuracy-1", "confusions-1", "corruptions-1", "index-1"]
+    texts = "".join(path.read_text("utf-8") for path in project.glob("out/*.*"))
+    assert {base64.b64decode(each) for each in re.findall(r"base64,([^\"]*)", texts)} == set(plots.values())
 
 
 def test_a_users_words_stay_text(project):
@@ -65,11 +68,11 @@ def test_a_full_disk_leaves_the_old_report(project, monkeypatch):
         raise OSError(28, "No space left on device")
 
     robustcheck.evaluate([tint()], tinted(), NOISE, report="out")
-    before = {path: path.read_bytes() for path in (project / "out").iterdir()}
+    before = {path: path.read_bytes() for path in project.glob("out/**/*.*")}
     monkeypatch.setattr(os, "fsync", full)
     with refused("No space left on device"):
         robustcheck.evaluate([tint(name="new")], tinted(), NOISE, report="out")
-    assert {path: path.read_bytes() for path in (project / "out").iterdir()} == before
+    assert {path: path.read_bytes() for path in project.glob("out/**/*.*")} == before
 
 
 @pytest.mark.parametrize("name", ["results.json", "report.md"])

@@ -1,0 +1,5 @@
+"""`python -m robustcheck`."""
+
+from robustcheck.cli import main
+
+raise SystemExit(main())

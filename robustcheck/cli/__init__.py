@@ -1,0 +1,25 @@
+"""The `robustcheck` command. A command's module loads only when it runs, so --help answers at once."""
+
+import sys
+import traceback
+from collections.abc import Sequence
+from importlib import import_module
+
+from robustcheck.cli.parser import build_parser
+from robustcheck.errors import RobustcheckError
+
+FAILED, UNUSABLE, BROKEN, INTERRUPTED = 1, 2, 3, 130
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = build_parser().parse_args(arguments)
+    try:
+        return 0 if import_module(f"robustcheck.cli.{options.module}").main(options) else FAILED
+    except RobustcheckError as error:
+        print(f"robustcheck {options.command}: {error}", file=sys.stderr)
+        return UNUSABLE
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    except Exception:  # Python's own exit code would read as a bound that failed.
+        traceback.print_exc()
+        return BROKEN

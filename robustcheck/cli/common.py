@@ -1,0 +1,73 @@
+"""What several commands need: the project's configuration, the user's code and the terminal."""
+
+import os
+import sys
+from argparse import Namespace
+from importlib import import_module
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from robustcheck.cli.parser import MODEL_DETAILS
+from robustcheck.configuration import Configuration, nearest_project
+from robustcheck.errors import RobustcheckError, unknown
+from robustcheck.models.spec import SCHEMES, Model
+
+_STYLES = {"bold": 1, "red": 31, "green": 32, "yellow": 33}
+
+
+def configuration(options: Namespace) -> Configuration:
+    return Configuration(nearest_project(Path.cwd()), Path.cwd(), lambda name: getattr(options, name, None))
+
+
+def users_module(name: str) -> ModuleType:
+    if (here := str(Path.cwd())) not in sys.path:
+        sys.path.insert(0, here)
+    try:
+        return import_module(name)
+    except (ImportError, TypeError, ValueError) as error:
+        raise RobustcheckError(f"Cannot import {name!r} from {here}: {error}.") from error
+
+
+def is_users_code(source: str) -> bool:
+    module, _, name = source.partition(":")
+    return module not in SCHEMES and name.isidentifier()
+
+
+def model_details(options: Namespace) -> dict[str, Any]:
+    details = {name: value for name in MODEL_DETAILS if (value := getattr(options, name)) is not None}
+    if details and not options.models:
+        raise RobustcheckError(
+            f"--{min(details).replace('_', '-')} describes the model of --models. Give both."
+        )
+    return details
+
+
+def typed_models(options: Namespace, project: Configuration) -> list[Model] | None:
+    """Paths that were typed start at the working directory."""
+    details = model_details(options)
+    if "checkpoint" in details:
+        details["checkpoint"] = project.typed_path(details["checkpoint"])
+
+    def source(text: str) -> object:
+        if not is_users_code(text):
+            return project.typed_path(text) if text.lower().endswith(".onnx") else text
+        module, _, name = text.partition(":")
+        if name not in (known := vars(users_module(module))):
+            raise unknown(f"name in {module}:", name, (each for each in known if not each.startswith("_")))
+        return known[name]
+
+    return [Model(source(text), **details) for text in options.models] if options.models else None
+
+
+def typed_data(text: str, project: Configuration) -> object:
+    from robustcheck.data.named import NAMES
+
+    is_name = text in (*NAMES, *project.settings.data_paths) or project.here == project.root
+    return text if is_name else project.typed_path(text)
+
+
+def markup(text: str, **styles: bool) -> str:
+    if os.environ.get("NO_COLOR") or not (sys.stdout.isatty() or os.environ.get("FORCE_COLOR")):
+        return text
+    return f"\x1b[{';'.join(str(_STYLES[name]) for name in styles)}m{text}\x1b[0m"

@@ -1,0 +1,67 @@
+"""`robustcheck compare`."""
+
+from argparse import Namespace
+
+from tabulate import tabulate
+
+from robustcheck.cli.common import markup
+from robustcheck.errors import RobustcheckError
+from robustcheck.gates.bounds import RULES, checked_number
+from robustcheck.reporting.comparing import Move, compare, has_estimates
+from robustcheck.reporting.reading import blaming, read_results
+from robustcheck.reporting.terminal import wrapped
+from robustcheck.reporting.views import shortened
+
+
+def main(options: Namespace) -> bool:
+    limit = options.max_drop
+    if limit is not None:
+        checked_number("--max-drop", limit, RULES["max_drop"])
+    old, new = read_results(options.old), read_results(options.new)
+    with blaming(options.old, options.new):
+        if limit is not None and has_estimates(old, new):
+            raise RobustcheckError(
+                "--max-drop needs full runs, and these hold estimates. Run without --quick."
+            )
+        moves, problems, added = compare(old, new)
+    if not moves:
+        raise RobustcheckError("\n".join(["The two files have no cell to compare.", *problems[:3]]))
+    level = 0.05 / len(moves)
+
+    def has_failed(move: Move) -> bool:
+        return limit is not None and move.paired.drop > limit
+
+    def row(move: Move) -> list[str]:
+        images, kept, lost, gained = move.paired
+        low, high = move.paired.drop_interval()
+        change = f"{100 * (gained - lost) / images:+.1f}"
+        return [
+            shortened(move.cell, 26),
+            f"{(kept + lost) / images:.1%}",
+            f"{(kept + gained) / images:.1%}",
+            markup(f"!{change}", red=True) if has_failed(move) else change,
+            f"{-100 * high:+.1f} to {-100 * low:+.1f}{' *' if move.paired.p_value < level else ''}",
+            f"{images:,}",
+        ]
+
+    for title in dict.fromkeys(move.title for move in moves):
+        print(*(markup(line, bold=True) for line in wrapped([title])), sep="\n")
+        rows = [row(move) for move in moves if move.title == title]
+        headers = ["cell", "old", "new", "points", "95% interval", "images"]
+        print(
+            tabulate(
+                rows, headers, colalign=["left", *["right"] * 3, "left", "right"], disable_numparse=True
+            ),
+            "\n",
+        )
+    lines = ["* marks a change beyond noise: McNemar's test, at 5% over all rows.", *problems[:10]]
+    lines += [f"{len(problems) - 10} more cannot be compared."] * (len(problems) > 10)
+    lines += [f"Only in the second file: {added}."] * (added > 0)
+    lines += ["Quick runs are compared on the images that both got to."] * has_estimates(old, new)
+    failed = sum(map(has_failed, moves))
+    if limit is not None:
+        lines.append(
+            f"{failed} of {len(moves)} fell by more than {limit:g}; {len(problems)} cannot be compared."
+        )
+    print(*wrapped(lines), sep="\n")
+    return limit is None or not (failed or problems)

@@ -1,0 +1,127 @@
+"""`robustcheck init`."""
+
+import json
+import math
+import shlex
+from argparse import Namespace
+from importlib.metadata import distribution
+from pathlib import Path
+
+from robustcheck.cli.common import configuration, is_users_code, model_details, typed_data, typed_models
+from robustcheck.errors import RobustcheckError
+from robustcheck.files import write_atomically
+
+GATE, WORKFLOW = Path("test_robustness.py"), Path(".github/workflows/robustness.yml")
+
+_SEVERITIES = [1, 3]
+_MARGIN = 0.05
+_EXAMPLE = '''\
+"""A robustness gate. It trains a small model on handwritten digits, until you put in your own."""
+
+import pytest
+
+# Yours: models=[robustcheck.Model(Net, checkpoint="model.pt", input_size=224, mean=0.5, std=0.5)]
+# and data="data/val", with one folder of held-out images for each class.
+pytestmark = pytest.mark.robustcheck(
+    models=["zoo:digits-resnet18"], data="digits", suite="distortions", severities=[1, 2]
+)
+
+
+def test_cell(robustness):  # The index is corrupted accuracy / clean accuracy.
+    robustness.check(min_index={1: 0.85, 2: 0.7}, min_clean_accuracy=0.9)
+'''
+_OWN = '''\
+"""A robustness gate. Each bound is {margin} under what the model reached when this was written."""
+
+import pytest
+import robustcheck
+{imports}
+MODEL = robustcheck.Model({model})
+
+pytestmark = pytest.mark.robustcheck(models=[MODEL], data={data!r}, severities={severities})
+
+# By corruption and severity. The index is corrupted accuracy / clean accuracy.
+MIN_INDEX = {{
+{bounds}
+}}
+
+
+def test_cell(robustness):
+    robustness.check(min_index=MIN_INDEX, min_clean_accuracy={clean})
+'''
+
+
+def main(options: Namespace) -> bool:
+    if len(options.models or []) > 1 or bool(options.models) != bool(options.data):
+        raise RobustcheckError("Give one --model with its --data, or neither for an example on digits.")
+    model_details(options)
+    if options.data_path:
+        raise RobustcheckError("A gate in CI needs its data's own path. Give that as --data.")
+    requirement = options.requirement or _own_source()
+    workflow = _workflow(requirement)
+    for path in (GATE, WORKFLOW):
+        if path.exists() or path.is_symlink():
+            print(f"{path} exists, and is left as it is.")
+            continue
+        try:
+            write_atomically(path, (_gate(options) if path == GATE else workflow).encode())
+        except OSError as error:
+            raise RobustcheckError(f"Cannot write {path}: {error.strerror}.") from error
+        print(f"Wrote {path}.")
+        if path == WORKFLOW and not requirement:
+            print("Set the repository variable ROBUSTCHECK_REQUIREMENT to where pip finds")
+            print("robustcheck, such as: pytest-robustcheck[all] @ git+URL")
+    print(f"Run the gate: python -m pytest {GATE} --robust-report=reports/robustness")
+    return True
+
+
+def _gate(options: Namespace) -> str:
+    if not options.models:
+        return _EXAMPLE
+    from robustcheck.api import evaluate
+
+    def bound(figure: float) -> float:
+        return max(0, math.floor(100 * (figure - _MARGIN)) / 100)
+
+    project = configuration(options)
+    if project.root != project.here:
+        raise RobustcheckError(f"A gate's paths start at the project's root. Run this in {project.root}.")
+    settings, (source,) = project.settings, options.models
+    cells = evaluate(
+        typed_models(options, project),
+        typed_data(options.data, project),
+        project.defaults.get("suite"),
+        project.defaults.get("corruptions"),
+        _SEVERITIES,
+        mask_absent_classes=project.defaults.get("mask_absent_classes", False),
+        **{name: getattr(settings, name) for name in ("seed", "limit", "device", "data_paths", "cache_dir")},
+    ).cells
+    table: dict[str, dict[int, float]] = {}
+    for cell in cells:
+        table.setdefault(cell.corruption, {})[cell.severity] = bound(cell.index)
+    module, _, name = source.partition(":")
+    details = [f"{key}={value!r}" for key, value in model_details(options).items()]
+    return _OWN.format(
+        margin=_MARGIN,
+        imports=f"from {module} import {name}\n" * is_users_code(source),
+        model=", ".join([name if is_users_code(source) else repr(source), *details]),
+        data=options.data,
+        severities=_SEVERITIES,
+        bounds="\n".join(f'    "{corruption}": {row},' for corruption, row in table.items()),
+        clean=bound(cells[0].clean_accuracy),
+    )
+
+
+def _own_source() -> str | None:
+    """The repository and commit that this copy was installed from, if a CI machine could reach them."""
+    origin = json.loads(distribution("pytest-robustcheck").read_text("direct_url.json") or "{}")
+    if "vcs_info" not in origin or origin["url"].startswith("file:"):
+        return None
+    return f"pytest-robustcheck[all] @ git+{origin['url']}@{origin['vcs_info']['commit_id']}"
+
+
+def _workflow(requirement: str | None) -> str:
+    if requirement and "${{" in requirement:
+        raise RobustcheckError(f"--requirement must be plain text for pip, got {shlex.quote(requirement)}.")
+    value = json.dumps(requirement) if requirement else "${{ vars.ROBUSTCHECK_REQUIREMENT }}"
+    return Path(__file__).with_name("workflow.yml").read_text("utf-8").replace("<requirement>", value)

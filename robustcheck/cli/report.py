@@ -1,0 +1,18 @@
+"""`robustcheck report`."""
+
+from argparse import Namespace
+from pathlib import Path
+
+from robustcheck.cli.common import markup
+from robustcheck.reporting.folder import publish
+from robustcheck.reporting.reading import blaming, read_results, results_file
+from robustcheck.reporting.terminal import terminal_lines
+
+
+def main(options: Namespace) -> bool:
+    document = read_results(options.results)
+    folder = options.output or results_file(options.results).parent
+    with blaming(options.results):
+        lines = [*terminal_lines(document, markup), *publish(document, folder, {}, Path.cwd())]
+    print(*lines, sep="\n")
+    return True

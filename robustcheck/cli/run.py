@@ -1,0 +1,132 @@
+"""`robustcheck run`."""
+
+from argparse import Namespace
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from functools import partial
+from typing import Any
+
+from robustcheck.cli.common import configuration, markup, typed_data, typed_models, users_module
+from robustcheck.cli.parser import CELL_BOUNDS
+from robustcheck.configuration import Configuration
+from robustcheck.errors import RobustcheckError, unknown
+from robustcheck.evaluation.cell import Cell
+from robustcheck.evaluation.grid import Grid, declare_grid, declare_models
+from robustcheck.evaluation.run import Run
+from robustcheck.evaluation.summary import Summary
+from robustcheck.gates.baselines import Baseline
+from robustcheck.gates.bounds import limits
+from robustcheck.reporting.folder import check_report_folder, publish
+from robustcheck.reporting.records import Journal
+from robustcheck.reporting.results import Results
+from robustcheck.reporting.saving import save_results_as_baseline
+from robustcheck.reporting.terminal import terminal_lines, wrapped
+
+
+def main(options: Namespace) -> bool:
+    project, results = configuration(options), Results()
+    if folder := project.location("report"):
+        check_report_folder(folder)
+    partial_reasons, errors = [], []
+    try:
+        with closing(project.settings):
+            _gate(options, project, results)
+    except KeyboardInterrupt:
+        partial_reasons.append("the run was interrupted")
+        raise
+    except Exception as error:
+        errors.append((str(error).splitlines() or [type(error).__name__])[0])
+        raise
+    finally:
+        # A run that broke must not leave the last run's green report standing.
+        document = results.document(partial_reasons, errors)
+        if document["cells"]:
+            print(*terminal_lines({**document, "errors": []}, markup), sep="\n")
+        for line in publish(document, folder, results.flipped, project.here):
+            print(line)
+    if path := project.location("save_baseline"):
+        print(*save_results_as_baseline(document, path, project.location("baseline")), sep="\n")
+    elif not results.tests:
+        print("Nothing was judged. For a gate, give a bound such as --min-index.")
+    return bool(document["verdict"] != "failed")
+
+
+def _gate(options: Namespace, project: Configuration, results: Results) -> None:
+    for module in options.imports:
+        users_module(module)
+    typed = {key: getattr(options, key) for key in ("suite", "corruptions", "severities")}
+    typed |= {
+        "models": typed_models(options, project),
+        "data": options.data and typed_data(options.data, project),
+    }
+    given = {**project.defaults, **{key: value for key, value in typed.items() if value is not None}}
+    for key in ("models", "data"):
+        if given.get(key) is None:
+            raise RobustcheckError(f"Nothing gives {key}. Pass --{key}, or set {key} in [tool.robustcheck].")
+    specs = declare_models(given["models"])
+    grid = declare_grid(given, project.root, specs)
+    _check_ready(options, project, grid)
+    if not any(spec.scheme == "zoo" for spec in specs):  # A recipe may use any name.
+        for name, _ in options.data_path:
+            if name != given["data"]:
+                raise unknown("name in --data-path:", name, [given["data"]])
+    run = Run(project.settings)
+    journal = Journal(run)
+    run.workshop.plan(len(specs), len(specs) * len(grid.points))
+    images = run.data(given["data"])
+    for spec in specs:
+        summary = run.summary(spec, images, grid)
+        for item, check in _checks(options, summary):
+            message = None
+            try:
+                check() if check else summary.cells[0].require_index()
+                item.finish()
+            except AssertionError as failure:
+                if all(each.passed for each in item.checks):  # It came from the user's model.
+                    raise
+                message = str(failure).splitlines()[0]
+                print(*(markup(line, red=True) for line in wrapped([f"FAILED {message}"])), sep="\n")
+            results.add(entry := journal.entry([(summary, item)]))
+            if check:
+                results.add_test(item.title, "failed" if message else "passed", message, entry["judged"])
+
+
+def _cell_bounds(options: Namespace) -> dict[str, Any]:
+    return {name: bound for name in CELL_BOUNDS if (bound := getattr(options, name)) is not None}
+
+
+def _grid_bounds(options: Namespace) -> dict[str, Any]:
+    bounds = {"min_index": options.min_mean_index, "max_mce": options.max_mce}
+    return {name: bound for name, bound in bounds.items() if bound is not None}
+
+
+def _checks(
+    options: Namespace, summary: Summary
+) -> Iterator[tuple[Cell | Summary, Callable[[], None] | None]]:
+    """A cell with no bound of its own comes with None."""
+    bounds, overall = _cell_bounds(options), _grid_bounds(options)
+
+    def check(cell: Cell) -> None:
+        if bounds:
+            cell.check(**bounds)
+        if options.max_drop is not None:
+            cell.check_baseline(max_drop=options.max_drop)
+
+    is_judged = bool(bounds) or options.max_drop is not None
+    if is_judged or not (overall and options.quick):
+        yield from ((cell, partial(check, cell) if is_judged else None) for cell in summary.cells)
+    if overall:
+        yield summary, partial(summary.check, **overall)
+
+
+def _check_ready(options: Namespace, project: Configuration, grid: Grid) -> None:
+    """Find what would spoil the run before any model loads."""
+    drop = {} if options.max_drop is None else {"max_drop": options.max_drop}
+    for bounds in filter(None, (_cell_bounds(options), _grid_bounds(options), drop)):
+        limits(bounds, grid.points)
+    if saving := project.location("save_baseline"):
+        Baseline(saving)  # Only a baseline may be saved over.
+    elif options.baseline and not drop:
+        raise RobustcheckError("--baseline alone would check nothing. Give --max-drop too.")
+    elif drop and not ((path := project.location("baseline")) and path.is_file()):
+        raise RobustcheckError("--max-drop needs a --baseline file. Make one with --save-baseline FILE.")

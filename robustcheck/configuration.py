@@ -1,0 +1,97 @@
+"""The user's configuration: command-line options over [tool.robustcheck]."""
+
+import tomllib
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from robustcheck.errors import RobustcheckError, unknown
+from robustcheck.settings import Settings
+
+GRID_KEYS = (
+    "models",
+    "data",
+    "suite",
+    "corruptions",
+    "severities",
+    "mask_absent_classes",
+    "archive",
+    "reference",
+    "frost_photographs",
+)
+_RUN_KEYS = {
+    "report": str,
+    "seed": int,
+    "limit": int,
+    "device": str,
+    "precision": str,
+    "cache_dir": str,
+    "cache_limit": int,
+    "baseline": str,
+    "data_paths": dict,
+}
+
+
+def nearest_project(here: Path) -> Path:
+    return next((folder for folder in (here, *here.parents) if (folder / "pyproject.toml").is_file()), here)
+
+
+@dataclass
+class Configuration:
+    """`here` is where the command was typed, and `option` gives an option's value by its bare name."""
+
+    root: Path
+    here: Path
+    option: Callable[[str], Any]
+    console: Callable[[], AbstractContextManager[object]] = nullcontext
+
+    @cached_property
+    def defaults(self) -> dict[str, Any]:
+        path = self.root / "pyproject.toml"
+        try:
+            tools = tomllib.loads(path.read_text("utf-8-sig")).get("tool", {}) if path.is_file() else {}
+        except ValueError as error:
+            raise RobustcheckError(f"Cannot read {path}: {error}.") from None
+        table = {key.replace("-", "_"): value for key, value in tools.get("robustcheck", {}).items()}
+        for key, value in table.items():
+            if key not in (*GRID_KEYS, *_RUN_KEYS):
+                raise unknown("key in [tool.robustcheck]:", key, [*GRID_KEYS, *_RUN_KEYS])
+            if not isinstance(value, _RUN_KEYS.get(key, object)):
+                kind = {str: "text", int: "a whole number", dict: "a table"}[_RUN_KEYS[key]]
+                raise RobustcheckError(f"{key} in [tool.robustcheck] must be {kind}, got {value!r}.")
+        return table
+
+    @cached_property
+    def settings(self) -> Settings:
+        located = {name: self.typed_path(path) for name, path in self.option("data_path") or []}
+        return Settings(
+            self.root,
+            seed=self._value("seed", 0),
+            limit=self._value("limit", None),
+            device=self._value("device", "auto"),
+            data_paths={**self.defaults.get("data_paths", {}), **located},
+            cache_dir=self.location("cache_dir"),
+            cache=not self.option("no_cache"),
+            baseline=self.location("baseline"),
+            save_baseline=self.location("save_baseline"),
+            precision=self._value("precision", "fp32"),
+            quick=bool(self.option("quick")),
+            cache_limit=self.defaults.get("cache_limit", Settings.cache_limit),
+            report_images=bool(self.option("report_images")),
+            console=self.console,
+        )
+
+    def _value(self, key: str, default: Any) -> Any:
+        option = self.option(key)
+        return self.defaults.get(key, default) if option is None else option
+
+    def location(self, key: str) -> Path | None:
+        if option := self.option(key):
+            return self.typed_path(option)
+        return self.root / Path(self.defaults[key]).expanduser() if key in self.defaults else None
+
+    def typed_path(self, path: str) -> Path:
+        return self.here / Path(path).expanduser()

@@ -1,0 +1,68 @@
+"""Two results files, cell by cell, on the images that both have."""
+
+from typing import NamedTuple
+
+from robustcheck.errors import RobustcheckError
+from robustcheck.gates.baselines import Entry, shared_images
+from robustcheck.gates.intervals import Paired
+from robustcheck.reporting.results import Record
+from robustcheck.reporting.saving import entries_of
+
+
+class Move(NamedTuple):
+    title: str
+    cell: str
+    paired: Paired
+
+
+class Comparison(NamedTuple):
+    moves: list[Move]
+    problems: list[str]  # for each old cell that could not be compared
+    added: int
+
+
+def compare(old: Record, new: Record) -> Comparison:
+    # Two runs of one model each are about those two, whatever they are called.
+    names = [{subject["model"] for subject in each["subjects"]} for each in (old, new)]
+    renamed = (
+        {"model": " -> ".join(min(each) for each in names)}
+        if len(names[0] ^ names[1]) == 2 == sum(map(len, names))
+        else {}
+    )
+    before, after = (
+        {
+            entry.key: entry
+            for entry in (Entry(e.facts | renamed, e.images, e.correct) for e in entries_of(each))
+        }
+        for each in (old, new)
+    )
+    by_name = {str(entry): entry for entry in after.values()}
+    limited = any(each["run"] and each["run"]["limit"] for each in (old, new)) or has_estimates(old, new)
+    moves, problems = [], []
+    for key, first in before.items():
+        if not (second := after.get(key) or by_name.get(str(first))):
+            problems.append(f"{first} is only in the first file.")
+        elif differences := second.differences(first):
+            problems.append(f"{first} cannot be compared: {'; '.join(differences)}.")
+        else:
+            try:
+                images = shared_images([(first, second)], limited)
+            except RobustcheckError:
+                problems.append(f"{first} has too few of the same images in both files.")
+                continue
+            facts = first.facts
+            cell = f"{facts['corruption']}-{facts['severity']}" if facts["corruption"] else "clean"
+            suites = {each.facts["suite"] for each in before.values()} - {None}
+            cell += f" ({facts['suite']})" * (len(suites) > 1 and bool(facts["suite"]))
+            moves.append(
+                Move(
+                    f"{facts['model']} on {facts['data']}",
+                    cell,
+                    Paired.of(first.on(images), second.on(images)),
+                )
+            )
+    return Comparison(moves, problems, len(by_name.keys() - map(str, before.values())))
+
+
+def has_estimates(*documents: Record) -> bool:
+    return any(cell.get("estimate") for document in documents for cell in document["cells"])

@@ -1,0 +1,241 @@
+"""What a report says, and in what order."""
+
+from collections.abc import Iterator, Sequence
+
+from robustcheck.reporting.blocks import Block, Entry, Folded, Heading, Paragraph, Picture, Table, Terms
+from robustcheck.reporting.classes import ClassFigures
+from robustcheck.reporting.failures import failure_blocks
+from robustcheck.reporting.results import Record
+from robustcheck.reporting.rivalry import Rivalry, rivalries
+from robustcheck.reporting.views import GridView, about, cell_name, figure, grid_views, verdict_sentences
+
+# With more models than this, those that passed are folded away.
+_OPEN_MODELS = 3
+_WEAKEST = 5
+
+_TERMS = {
+    "Accuracy": "the share of images whose highest score is the right class.",
+    "Index": "corrupted accuracy / clean accuracy. At 1, nothing is lost.",
+    "Degradation": "100 × (clean − corrupted accuracy) / clean accuracy, in percent.",
+    "From baseline": "accuracy now less the baseline's, in points, on the images that both have.",
+    "mCE": "error in percent of a reference model's, summed over severities and averaged over corruptions. "
+    "Relative mCE first takes off each model's clean error. AlexNet's figures are for all of ImageNet-C.",
+    "Loss": "mean cross-entropy.",
+    "Precision, recall, F1": "plain means over the classes that have images.",
+    "Top 5": "the share of images whose right class is among the five highest scores.",
+    "Calibration": "the mean gap between confidence and accuracy, over 15 ranges of confidence.",
+    "Ranges": "95% intervals. The index's is paired: both accuracies are of the same images.",
+    "~": "an estimate from a quick run, on only some of the images. Its range is for the figure on all of "
+    "them. With probability 99.9% or more, all such ranges in a run hold at once.",
+    "Beyond noise": "whether the highest index differs from the next by more than the choice of images "
+    "explains: a paired test, at 5% over the table's rows. It does not cover the training seed.",
+    "Verdict": "the outcome of the tests; measured where there were none.",
+}
+
+
+def outline(document: Record, pictures: Sequence[Picture] = ()) -> Iterator[Block]:
+    views = grid_views(document)
+    yield Heading(1, f"Robustness report: {document['verdict']}")
+    yield Paragraph(" ".join(verdict_sentences(document)))
+    if len(views) > 1:
+        yield _overview(views)
+    yield from failure_blocks(document, views)
+    for view in views:
+        if len(views) > _OPEN_MODELS and not view.has_failed:
+            yield Folded(view.title, list(_model_blocks(view)))
+        else:
+            yield Heading(2, view.title)
+            yield from _model_blocks(view)
+    for rivalry in rivalries(views):
+        if len(rivalry.views) > 1:
+            yield from _rivalry_blocks(rivalry)
+    if points := document["breaking_points"]:
+        yield Heading(2, "Breaking points")
+        yield from (Paragraph(point["text"]) for point in points)
+    if measured := [view for view in views if view.cells]:
+        yield from _class_blocks(measured)
+    if pictures:
+        yield Heading(2, "Plots")
+        yield from pictures
+    if document["run"]:
+        yield from _provenance_blocks(document)
+        yield from (Heading(2, "Terms"), Terms(_TERMS))
+
+
+def _verdict(verdict: str) -> Entry:
+    return Entry(verdict, strong=verdict == "failed")
+
+
+def _overview(views: list[GridView]) -> Table:
+    def row(view: GridView) -> list[str | Entry]:
+        grid, worst = view.grid, view.worst
+        return [
+            grid["model"],
+            f"{grid['data']}, {grid['suite']}",
+            figure(view.subject["clean"], "accuracy", ".1%"),
+            figure(grid, "mean_accuracy", ".1%"),
+            figure(grid, "mean_index", ".3f"),
+            cell_name(worst) if worst else "n/a",
+            _verdict(view.verdict),
+        ]
+
+    headers = ["Model", "Data and suite", "Clean", "Mean accuracy", "Mean index", "Worst cell", "Verdict"]
+    return Table(headers, [*map(row, views)], text_columns=2)
+
+
+def _model_blocks(view: GridView) -> Iterator[Block]:
+    yield Paragraph(" ".join(view.sentences))
+    if checks := view.grid["checks"]:
+        rows = [
+            [
+                c["figure"],
+                _bound(c),
+                figure(c, "value", ".3f"),
+                _verdict("passed" if c["passed"] else "failed"),
+            ]
+            for c in checks
+        ]
+        yield Table(["Over the grid", "Bound", "Value", "Verdict"], rows, text_columns=2)
+    if not view.cells:
+        return
+    has_baseline = any(cell["baseline"] for cell in view.cells.values())
+    yield Paragraph(
+        f"By severity: accuracy / index / degradation{' / points from the baseline' * has_baseline}."
+    )
+    yield Table(
+        ["Corruption", *map(str, view.severities)],
+        [[name, *(_brief(view.cells.get((name, s))) for s in view.severities)] for name in view.corruptions],
+    )
+    yield Folded("Every cell, with its parameters, intervals and bounds", [_cells_table(view)])
+
+
+def _brief(cell: Record | None) -> str | Entry:
+    if cell is None:
+        return "-"
+    parts = [f"{about(cell)}{cell['accuracy']:.1%}"]
+    if cell["index"] is not None:
+        parts += [f"{cell['index']:.2f}", f"{round(cell['degradation'])}%"]
+    if cell["baseline"]:
+        parts.append(_change(cell).text)
+    failed = cell["verdict"] == "failed"
+    return Entry(" / ".join(parts) + " failed" * failed, cell["accuracy"], failed, cell["id"])
+
+
+def _change(cell: Record) -> Entry:
+    if not cell["baseline"]:
+        return Entry("")
+    points = -100 * cell["baseline"]["drop"]
+    return Entry(f"{round(points, 1) + 0:+.1f}", points)
+
+
+def _cells_table(view: GridView) -> Table:
+    plain = {"Loss": "loss", "Precision": "precision", "Recall": "recall", "F1": "f1"}
+    plain |= {"Top 5": "top5_accuracy", "Calibration": "calibration_error"}
+
+    def figures(record: Record, *against_clean: str | Entry) -> list[str | Entry]:
+        first = [Entry(f"{record['images']:,}", record["images"]), figure(record, "accuracy", ".1%", True)]
+        return [*first, *against_clean, *(figure(record, name, ".3f") for name in plain.values())]
+
+    rows = [["clean", "", *figures(view.subject["clean"], "", ""), "", "", ""]]
+    for cell in view.cells.values():
+        rows.append(
+            [
+                cell_name(cell),
+                ", ".join(f"{name}={value}" for name, value in cell["parameters"].items()),
+                *figures(cell, figure(cell, "index", ".3f", True), figure(cell, "degradation", ".1f")),
+                _change(cell),
+                ", ".join(dict.fromkeys(map(_bound, cell["checks"]))),
+                _verdict(cell["verdict"]),
+            ]
+        )
+    headers = ["Cell", "Parameters", "Images", "Accuracy", "Index", "Degradation, %", *plain]
+    return Table([*headers, "From baseline", "Bounds", "Verdict"], rows, text_columns=2)
+
+
+def _bound(check: Record) -> str:
+    return f"{check['bound']} {check['limit']:g}"
+
+
+def _rivalry_blocks(rivalry: Rivalry) -> Iterator[Block]:
+    if not (standings := rivalry.standings()):
+        return
+    yield Heading(2, f"Models side by side on {rivalry.title}")
+    names = [view.grid["model"] for view in rivalry.rated]
+    # Letters keep the table narrow where there are many models.
+    labels = names if len(names) <= 4 else [f"M{number}" for number in range(1, len(names) + 1)]
+    yield Paragraph(
+        "The mean index over the severities that every model has. The index is relative to each model's own "
+        "clean accuracy, so the most robust need not be the most accurate."
+    )
+    if labels != names:
+        yield Terms(dict(zip(labels, names, strict=True)))
+    rows = [
+        [
+            each.name,
+            "tie" if each.leader is None else labels[each.leader],
+            {True: "yes", False: "no", None: "not tested on estimates"}[each.is_clear],
+            *(
+                Entry(
+                    f"{'~' * (each.is_clear is None)}{index:.3f}",
+                    index,
+                    at == each.leader and bool(each.is_clear),
+                )
+                for at, index in enumerate(each.indexes)
+            ),
+        ]
+        for each in standings
+    ]
+    yield Table(["Corruption", "Most robust", "Beyond noise", *labels], rows, text_columns=3)
+
+
+def _class_blocks(views: list[GridView]) -> Iterator[Block]:
+    yield Heading(2, "Classes")
+    yield Paragraph("On the clean images, and the mean over the corrupted cells.")
+    scores = []
+    for view in views:
+        row: list[str | Entry] = [view.title]
+        for name in ("precision", "recall", "f1"):
+            mean = sum(cell[name] for cell in view.cells.values()) / len(view.cells)
+            row += [figure(view.subject["clean"], name, ".3f"), Entry(f"{about(view.grid)}{mean:.3f}", mean)]
+        scores.append(row)
+    kinds = [f"{name}, {kind}" for name in ("Precision", "Recall", "F1") for kind in ("clean", "corrupted")]
+    yield Table(["Model", *kinds], scores)
+    for view in views:
+        classes = ClassFigures(view.subject, list(view.cells.values()))
+        rows: list[list[str | Entry]] = [
+            [
+                each.name,
+                each.taken_for,
+                Entry(f"{each.images:,}", each.images),
+                Entry(f"{each.clean:.1%}", each.clean),
+                Entry(f"{about(view.grid)}{each.corrupted:.1%}", each.corrupted),
+            ]
+            for each in classes.weakest(_WEAKEST)
+        ]
+        table = Table(["Class", "Most often taken for", "Images", "Clean", "Corrupted"], rows, text_columns=2)
+        title = f"The weakest classes of {view.title}"
+        if len(views) > _OPEN_MODELS:
+            yield Folded(title, [table])
+        else:
+            yield Heading(3, title)
+            yield table
+
+
+def _provenance_blocks(document: Record) -> Iterator[Block]:
+    run = document["run"]
+    facts = {**run, "versions": ", ".join(f"{name} {version}" for name, version in run["versions"].items())}
+    yield Heading(2, "What was run")
+    yield Terms({key.title(): str(value) for key, value in facts.items() if value is not None})
+    rows: list[list[str | Entry]] = [
+        [
+            each["model"],
+            each["weights_digest"],
+            each["data"],
+            each["data_digest"],
+            ", ".join(each.get("ran_as", ["module"])) or "cache",
+            Entry(f"{each['images']:,}", each["images"]),
+        ]
+        for each in document["subjects"]
+    ]
+    table = Table(["Model", "Weights", "Data", "Digest", "Ran as", "Images"], rows, text_columns=5)
+    yield table if len(rows) <= 10 else Folded("Models and data", [table])

@@ -1,0 +1,182 @@
+"""Which plots a report has, and the figures in each. Nothing here loads matplotlib."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from robustcheck.gates.intervals import Paired
+from robustcheck.reporting.classes import ClassFigures, confusions
+from robustcheck.reporting.results import Record, right_answers
+from robustcheck.reporting.rivalry import Rivalry, rivalries
+from robustcheck.reporting.sweeps import Sweep, sweeps
+from robustcheck.reporting.views import GridView, cell_name, grid_views
+
+# More would not be legible.
+MOST_MODELS = 12
+MOST_CLASSES = 12
+
+
+class Line(NamedTuple):
+    name: str
+    x: list[float]
+    y: list[float]
+    band: list[tuple[float, float]] | None = None
+
+
+class Chart(NamedTuple):
+    """Lines over numbers or, with `rows`, dots beside those names."""
+
+    title: str
+    x_label: str
+    y_label: str
+    lines: list[Line]
+    y_range: tuple[float, float] | None = None
+    rows: list[str] | None = None
+
+
+class Shading(NamedTuple):
+    """A matrix of shares. Missing ones are None."""
+
+    title: str
+    x_label: str
+    y_label: str
+    columns: list[str]
+    rows: list[str]
+    values: list[list[float | None]]
+    texts: list[list[str]]
+
+
+class Plot(NamedTuple):
+    file: str
+    caption: str
+    panels: Sequence[Chart | Shading]
+    across: int
+    scale: str = ""  # what a shading's colours stand for
+
+
+def plots(document: Record) -> Iterator[Plot]:
+    for number, group in enumerate(rivalries(grid_views(document)), 1):
+        rivalry = Rivalry(group.views[:MOST_MODELS])
+        title = rivalry.title + f" (the first {MOST_MODELS} models)" * (len(group.views) > MOST_MODELS)
+        panels = [_accuracy(rivalry, name) for name in rivalry.corruptions]
+        yield Plot(f"accuracy-{number}", f"Accuracy over severity, with its intervals: {title}", panels, 5)
+        if rivalry.rated:
+            maps = [*map(_heat_map, rivalry.rated)]
+            yield Plot(
+                f"index-{number}", f"Robustness index: {title}", maps, 3, "index (! failed, ~ estimate)"
+            )
+        if rivalry.shared():
+            caption = f"Mean index by corruption, with its intervals: {title}"
+            yield Plot(f"corruptions-{number}", caption, [_by_corruption(rivalry)], 1)
+        matrices = [each for view in rivalry.views for each in _confusion_matrices(view)]
+        caption = f"Confusions, clean and in the worst cell: {title}"
+        yield Plot(
+            f"confusions-{number}", caption, matrices, 2 if len(matrices) <= 6 else 4, "share of the class"
+        )
+    trained = {each["model"]: each["training"]["curves"] for each in document["subjects"] if each["training"]}
+    if trained:
+        caption = "Training curves" + f" of the first {MOST_MODELS} models" * (len(trained) > MOST_MODELS)
+        yield Plot("training-1", caption, _curves(dict(list(trained.items())[:MOST_MODELS])), 2)
+    groups: dict[tuple[str, str], list[Sweep]] = {}
+    for sweep in sweeps(document):
+        groups.setdefault((sweep.architecture, sweep.corruption), []).append(sweep)
+    for number, ((architecture, corruption), found) in enumerate(groups.items(), 1):
+        caption = f"{architecture} polluted with {corruption}: mean ±1 standard deviation over seeds"
+        yield Plot(f"pollution-{number}", caption, _pollution(found), 2)
+
+
+def _accuracy(rivalry: Rivalry, corruption: str) -> Chart:
+    lines = []
+    for view in rivalry.views:
+        cells = {0: view.subject["clean"]} | {
+            s: cell for (name, s), cell in view.cells.items() if name == corruption
+        }
+        heights = [100 * cell["accuracy"] for cell in cells.values()]
+        band = [
+            (100 * low, 100 * high) for low, high in (cell["accuracy_interval"] for cell in cells.values())
+        ]
+        lines.append(Line(view.grid["model"], [*cells], heights, band))
+    return Chart(corruption, "severity (0 is clean)", "accuracy, %", lines, (0, 102))
+
+
+def _heat_map(view: GridView) -> Shading:
+    def text(cell: Record) -> str:
+        return f"{'!' * (cell['verdict'] == 'failed')}{'~' * cell.get('estimate', False)}{cell['index']:.2f}"
+
+    cells = [[view.cells.get((name, severity)) for severity in view.severities] for name in view.corruptions]
+    values = [[cell["index"] if cell else None for cell in row] for row in cells]
+    texts = [[text(cell) if cell else "" for cell in row] for row in cells]
+    return Shading(
+        view.grid["model"], "severity", "", [*map(str, view.severities)], view.corruptions, values, texts
+    )
+
+
+def _by_corruption(rivalry: Rivalry) -> Chart:
+    def interval(view: GridView, cells: list[Record]) -> Any:
+        if any(cell.get("estimate") for cell in cells):
+            return np.mean([cell["index_interval"] for cell in cells], 0).tolist()
+        corrupted = np.mean([*map(right_answers, cells)], 0)
+        return Paired.of(right_answers(view.subject["clean"]), corrupted).ratio_interval()
+
+    rows, lines = rivalry.shared(), []
+    for view in rivalry.rated:
+        groups = [[view.cells[place] for place in places] for places in rows.values()]
+        means = [float(np.mean([cell["index"] for cell in cells])) for cells in groups]
+        lines.append(
+            Line(view.grid["model"], [*range(len(rows))], means, [interval(view, g) for g in groups])
+        )
+    return Chart("", "", "mean index (corrupted / clean accuracy)", lines, rows=[*rows])
+
+
+def _confusion_matrices(view: GridView) -> Iterator[Shading]:
+    worst = min(view.cells.values(), key=lambda cell: cell["accuracy"])
+    classes = ClassFigures(view.subject, [worst])
+    shown = sorted(classes.ranking()[:MOST_CLASSES])
+    names = [classes.names[label] for label in shown]
+    has_others = len(shown) < len(classes.names)
+    places = np.full(len(classes.names), len(shown))
+    places[shown] = range(len(shown))
+    rows = f"true class (the {len(shown)} weakest)" if len(shown) < len(classes.ranking()) else "true class"
+    for title, figures in (("clean", view.subject["clean"]), (cell_name(worst), worst)):
+        true, predicted, counts = confusions(figures).T
+        matrix = np.zeros((len(shown) + 1,) * 2)
+        np.add.at(matrix, (places[true], places[predicted]), counts)
+        matrix = matrix[:-1, : len(shown) + has_others]
+        shares = matrix / matrix.sum(1, keepdims=True)
+        texts = [[f"{count:.0f}" if count else "" for count in row] for row in matrix]
+        columns = names + ["any other"] * has_others
+        yield Shading(
+            f"{view.grid['model']}\n{title}", "answer", rows, columns, names, shares.tolist(), texts
+        )
+
+
+def _curves(trained: dict[str, Record]) -> list[Chart]:
+    charts = []
+    for part, prefix in (("training", ""), ("validation", "validation_")):
+        for name, label, scale in (("loss", "loss", 1), ("accuracy", "accuracy, %", 100)):
+            lines = [
+                Line(model, [*range(1, len(values) + 1)], [scale * value for value in values])
+                for model, curves in trained.items()
+                if (values := curves.get(prefix + name))
+            ]
+            charts += [Chart(f"{part} {name}", "epoch", label, lines)] if lines else []
+    return charts
+
+
+def _pollution(found: list[Sweep]) -> list[Chart]:
+    charts = []
+    for name, label, scale in (("accuracy", "accuracy, %", 100), ("loss", "loss", 1)):
+        for images, prefix in (("corrupted", ""), ("clean", "clean_")):
+            lines = []
+            for sweep in found:
+                spreads = [getattr(dose, prefix + name) for dose in sweep.doses]
+                band = [(scale * (mean - (std or 0)), scale * (mean + (std or 0))) for mean, std in spreads]
+                runs = min(dose.runs for dose in sweep.doses)
+                title = f"{sweep.setting} ({runs} seed{'s' * (runs > 1)})"
+                shares = [100 * dose.share for dose in sweep.doses]
+                lines.append(Line(title, shares, [scale * each.mean for each in spreads], band))
+            charts.append(
+                Chart(f"{name} on {images} test images", "training images polluted, %", label, lines)
+            )
+    return charts
