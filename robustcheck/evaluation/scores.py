@@ -24,7 +24,10 @@ def outcomes_of(logits: Tensor, targets: NDArray[np.int64], allowed: NDArray[np.
     if allowed is not None:
         columns = torch.from_numpy(allowed)
         logits = torch.full_like(logits, -torch.inf).index_copy(1, columns, logits[:, columns])
-    scores, log_shares = logits.numpy(), logits.log_softmax(1).numpy()
+    # torch would wake its threads for this, and they would spin on the cores that the model needs.
+    scores = logits.numpy()
+    shifted = scores - scores.max(1, keepdims=True)
+    log_shares = shifted - np.log(np.exp(shifted).sum(1, keepdims=True))
     rows, predicted = np.arange(len(scores)), scores.argmax(1)
     own = scores[rows, targets][:, None]
     # A tie goes to the lower output, as it does for the prediction.

@@ -1,6 +1,7 @@
 """A traced graph made faster for a CPU: batch norms folded into convolutions, and Winograd's algorithm."""
 
 import copy
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -10,6 +11,7 @@ from torch.nn.utils.fusion import fuse_conv_bn_weights
 from robustcheck.models import winograd
 
 _ATEN = torch.ops.aten
+_LARGE_MAP = 20 * 20
 _VIEWS = (_ATEN.view.default, _ATEN._unsafe_view.default)
 
 
@@ -58,3 +60,33 @@ def fused(traced: fx.GraphModule, count: int) -> fx.GraphModule:
         if node.target in _VIEWS and (shape := node.args[1]) and -1 not in shape and shape[0] % count == 0:
             node.args = (node.args[0], [-1, *shape[1:]])
     return fx.GraphModule(tensors, graph)
+
+
+def staged(whole: fx.GraphModule, images: int) -> Callable[[Tensor], Tensor]:
+    """Take the large early maps `images` at a time, so that they stay in the cache.
+
+    The late layers have small maps and large kernels, and do better on a whole batch.
+    """
+    steps = [node for node in whole.graph.nodes if node.op not in ("get_attr", "output")]
+    places = {node: at for at, node in enumerate(steps)}
+    cut, needed_until = 0, 0
+    for at, node in enumerate(steps[:-1]):
+        # Only where nothing earlier is used again does one tensor hold all that the rest needs.
+        shape = node.meta.get("shape", ())
+        if needed_until <= at and len(shape) == 4 and shape[2] * shape[3] >= _LARGE_MAP:
+            cut = at
+        needed_until = max(needed_until, *(places.get(user, len(steps)) for user in node.users), 0)
+    if not cut or steps[-1] not in whole.graph.output_node().args:
+        return whole
+    early, late = _section(whole, steps[: cut + 1]), _section(whole, steps[cut:])
+    return lambda batch: late(torch.cat([early(part) for part in batch.split(images)]))
+
+
+def _section(whole: fx.GraphModule, steps: list[fx.Node]) -> fx.GraphModule:
+    """From the result of the first step to that of the last."""
+    graph = fx.Graph()
+    copies = {steps[0]: graph.placeholder("maps")}
+    for step in steps[1:]:
+        copies[step] = graph.node_copy(step, lambda node: copies.get(node) or graph.node_copy(node))
+    graph.output(copies[steps[-1]])
+    return fx.GraphModule(whole, graph)

@@ -8,8 +8,8 @@ from torch import Tensor
 
 from robustcheck.errors import RobustcheckError
 
-# Of an image's largest score. Two orders of summing in float32 differ by about a hundredth of this.
-TOLERANCE = 2e-4
+# Of an image's largest score. Two orders of summing in float32 differ by about 2e-6.
+TOLERANCE = 5e-5
 
 
 def scores_in(output: Any, count: int, model: str) -> Tensor:

@@ -155,10 +155,11 @@ class Runner:
             return 1
         return max(lanes for lanes in (1, 2, 3, 4) if threads % lanes == 0)
 
-    def _batch_size(self, count: int, lanes: int, threads: int, standing_in: bool = False) -> int:
+    def _batch_size(self, count: int, lanes: int, threads: int) -> int:
         budget = _CPU_PIXELS * threads if self._device.type == "cpu" else _GPU_PIXELS
-        # Each batch reads Winograd's large kernels anew, or casts the weights anew.
-        if standing_in or self._stand_in or self._precision != "fp32":
+        if self._stand_in:
+            budget *= self._stand_in.appetite
+        elif self._precision != "fp32":  # Each batch casts the weights anew.
             budget *= 2
         most = max(1, min(budget // (self._size[0] * self._size[1]), self._largest_batch))
         # Batches of one size, as many for each lane, leave no core idle.
@@ -173,7 +174,8 @@ class Runner:
         with computing_in(self._device, "fp32"):
             steps = self._model.preprocessing
             batch = steps.before_corruption(batch.to(self._device, non_blocking=self._device.type == "cuda"))
-            return steps(change(batch) if change else batch).contiguous(memory_format=self._layout)
+            layout = (stand_in.layout if (stand_in := self._stand_in) else None) or self._layout
+            return steps(change(batch) if change else batch).contiguous(memory_format=layout)
 
     def _attempt(
         self, images: Pixels, places: Places, change: Change | None, size: int, lanes: int
@@ -248,7 +250,7 @@ class Runner:
             if not (traced := self._traced()):
                 return
             lanes = self._lanes(threads := torch.get_num_threads(), True)
-            size = self._batch_size(len(images) * lanes, lanes, threads // lanes, True)
+            size = self._batch_size(len(images) * lanes, lanes, threads // lanes)
             inputs = self._inputs(images[np.resize(places, max(size, TRACED_IMAGES + 1))], change)
 
             def look() -> StandIn | None:

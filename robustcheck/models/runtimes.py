@@ -81,10 +81,11 @@ class OnnxModel(nn.Module):
         size = self.batch or len(pixels)
         names = [output.name for output in self.session.get_outputs()]
         wanted = ["logits" if "logits" in names else names[0]]
+        pixels = pixels.astype(self.dtype, copy=False)
         scores = []
         for start in range(0, len(pixels), size):
             # A file exported for a fixed batch gets its last one filled up with repeats.
-            part = pixels.take(range(start, start + size), axis=0, mode="clip").astype(self.dtype, copy=False)
+            part = pixels.take(range(start, start + size), axis=0, mode="clip")
             scores.append(self.session.run(wanted, {self.name: part})[0])
         return torch.from_numpy(np.concatenate(scores)[: len(pixels)])
 

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from robustcheck.models import winograd
-from robustcheck.models.fusing import fused
+from robustcheck.models.fusing import fused, staged
 from robustcheck.models.outputs import agree, scores_in
 from robustcheck.models.runtimes import OnnxModel, onnx_runtime
 from robustcheck.models.tracing import Trace, twin_of
@@ -28,6 +28,9 @@ class StandIn:
 
     name: str
     forward: Forward
+    # How many times the module's batch suits it, and in which layout.
+    appetite: int = 1
+    layout: torch.memory_format | None = None
 
 
 def best_stand_in(
@@ -42,23 +45,31 @@ def best_stand_in(
             if stand_in := build(module, traced, inputs, threads):
                 if not agree(stand_in.forward(inputs.clone()), truth):
                     continue
-                # The allocator needs a few calls to stop asking the system for memory.
-                if (taken := min(_seconds(stand_in, inputs) for _ in range(2))) < seconds:
+                taken = _seconds(stand_in, inputs)
+                # A runtime's first calls also set up its memory, which can hide a narrow lead.
+                for _ in range(2 * (0.8 * seconds < taken < 2 * seconds)):
+                    taken = min(taken, _seconds(stand_in, inputs))
+                if taken < seconds:
                     best, seconds = stand_in, taken
     return best
 
 
 def _seconds(stand_in: StandIn, inputs: Tensor) -> float:
+    """For as many images as `inputs`, in the batch that suits it."""
+    batch = torch.cat([inputs] * stand_in.appetite).contiguous(
+        memory_format=stand_in.layout or torch.channels_last
+    )
     started = time.perf_counter()
-    stand_in.forward(inputs.clone())
-    return time.perf_counter() - started
+    stand_in.forward(batch)
+    return (time.perf_counter() - started) / stand_in.appetite
 
 
 def _fused(module: nn.Module, traced: Trace, inputs: Tensor, threads: int) -> StandIn | None:
     # With no convolution for Winograd's algorithm, ONNX Runtime does all that this does, and more.
     if not any(map(winograd.suits, module.parameters())):
         return None
-    return StandIn("fused graph", fused(traced.graph, TRACED_IMAGES))
+    # Each batch reads Winograd's large kernels anew.
+    return StandIn("fused graph", staged(fused(traced.graph, TRACED_IMAGES), len(inputs)), appetite=4)
 
 
 class _Scores(nn.Module):
@@ -83,4 +94,6 @@ def _exported(module: nn.Module, traced: Trace, inputs: Tensor, threads: int) ->
             input_names=["images"],
             dynamic_axes={"images": {0: "count"}},
         )
-        return StandIn("ONNX Runtime", OnnxModel(path, inputs.device, threads).forward)
+        return StandIn(
+            "ONNX Runtime", OnnxModel(path, inputs.device, threads).forward, layout=torch.contiguous_format
+        )

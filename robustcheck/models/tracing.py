@@ -132,6 +132,7 @@ class _Recorder(TorchDispatchMode):
         result = func(*args, **kwargs)
         if isinstance(result, Tensor):
             self._nodes[id(result)] = result, node
+            node.meta["shape"] = result.shape
         for place, part in enumerate(result if isinstance(result, tuple | list) else ()):
             if isinstance(part, Tensor):
                 self._nodes[id(part)] = part, self._graph.call_function(operator.getitem, (node, place))

@@ -5,6 +5,7 @@ arithmetic helps. cuDNN picks this same algorithm on GPUs. Results differ from t
 one part in a million, two or three times that sum's own rounding error.
 """
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -36,25 +37,93 @@ def transformed(weight: Tensor) -> Tensor:
     return (_KERNEL @ weight.permute(3, 2, 1, 0).reshape(9, -1)).view(36, -1, len(weight))
 
 
+def untransformed(slopes: Tensor) -> Tensor:
+    """From the gradient of a transformed kernel to that of its weight."""
+    return (_KERNEL.T @ slopes.view(36, -1)).view(3, 3, *slopes.shape[1:]).permute(3, 2, 1, 0)
+
+
+def tiles_of(maps: Tensor, weight: Tensor) -> int:
+    """In the whole batch; 0 where they would be mostly padding, or one image's too many for the cache."""
+    tiles = -(-maps.shape[2] // 4) * -(-maps.shape[3] // 4)
+    mostly_image = maps.shape[2] * maps.shape[3] >= 0.7 * 16 * tiles
+    return len(maps) * tiles if mostly_image and 36 * tiles * max(weight.shape[:2]) <= 4 * _CHUNK else 0
+
+
 def convolve(maps: Tensor, weight: Tensor, bias: Tensor | None, kernel: Tensor) -> Tensor:
     """With stride 1 and padding 1. `kernel` is `transformed(weight)`."""
-    count, channels, height, width = maps.shape
-    down, across = -(-height // 4), -(-width // 4)
-    mostly_image = height * width >= 0.7 * 16 * down * across
-    fits = 36 * down * across * max(weight.shape[:2]) <= 4 * _CHUNK
-    if not (mostly_image and fits and count * down * across >= 16):
+    if tiles_of(maps, weight) < 16:
         return conv2d(maps, weight, bias, padding=1)
-    result = maps.new_empty(count, down, 4, across, 4, len(weight))
-    # Each part reads the whole kernel, so a large kernel is worth large parts.
-    step = max(1, max(_CHUNK, kernel.numel() // 2) // (36 * down * across * channels))
-    for part, target in zip(maps.permute(0, 2, 3, 1).split(step), result.split(step), strict=True):
-        padded = pad(part, (0, 0, 1, 4 * across + 1 - width, 1, 4 * down + 1 - height))
-        rows = _INPUT @ padded.unfold(1, 6, 4).permute(4, 0, 1, 2, 3).reshape(6, -1)
-        columns = rows.view(-1, 4 * across + 2, channels).unfold(1, 6, 4).permute(3, 0, 1, 2).reshape(6, -1)
-        products = torch.bmm((_INPUT @ columns).view(36, -1, channels), kernel)
+    result = maps.new_empty(len(maps), *maps.shape[2:], len(weight)).permute(0, 3, 1, 2)
+    convolve_into(result, maps, kernel, bias)
+    return result
+
+
+def convolve_into(result: Tensor, maps: Tensor, kernel: Tensor, bias: Tensor | None = None) -> None:
+    for target, part in _parts(kernel, result, maps):
+        products = torch.bmm(_spread(part), kernel)
         if bias is not None:
             products[7] += bias  # The value at (1, 1) enters all 16 outputs with a weight of 1.
         outputs = torch.matmul(_OUTPUT, (_OUTPUT @ products.view(6, -1)).view(4, 6, -1))
-        target.copy_(outputs.view(4, 4, len(part), down, across, -1).permute(2, 3, 1, 4, 0, 5))
-    cut = result.view(count, 4 * down, 4 * across, -1)[:, :height, :width]
-    return cut.contiguous().permute(0, 3, 1, 2)
+        whole = _whole_tiles(target)
+        _by_tile(whole).copy_(outputs.view(_by_tile(whole).shape))
+        if whole is not target:
+            target.copy_(whole[:, : target.shape[1], : target.shape[2]])
+
+
+def gradients_into(result: Tensor, maps: Tensor, slopes: Tensor, kernel: Tensor) -> Tensor:
+    """From the outputs' gradient: that of `maps` goes into `result`, and that of `kernel` is returned."""
+    total = None
+    for target, part, slope in _parts(kernel, result, maps, slopes):
+        tiles = _by_tile(whole := _whole_tiles(slope)).reshape(4, 4, -1)
+        products = (_OUTPUT.T @ torch.matmul(_OUTPUT.T, tiles).view(4, -1)).view(36, -1, kernel.shape[2])
+        inputs = _spread(part).mT
+        total = torch.bmm(inputs, products) if total is None else total.baddbmm_(inputs, products)
+        # The way of _spread, backwards: where tiles overlap, their parts add up.
+        count, height, width, _ = whole.shape
+        columns = _INPUT.T @ torch.bmm(products, kernel.mT).view(6, -1)
+        rows = _overlaid(columns.view(6, -1, width // 4, kernel.shape[1]))
+        padded = _overlaid((_INPUT.T @ rows.view(6, -1)).view(6, count, height // 4, -1))
+        target.copy_(
+            padded.view(count, height + 2, width + 2, -1)[:, 1 : 1 + part.shape[1], 1 : 1 + part.shape[2]]
+        )
+    return torch.zeros_like(kernel) if total is None else total
+
+
+def _parts(kernel: Tensor, *batches: Tensor) -> Iterator[tuple[Tensor, ...]]:
+    """A few images of each batch at a time, as N×H×W×C."""
+    count, _, height, width = batches[0].shape
+    # Each part reads the whole kernel, so a large kernel is worth large parts.
+    step = max(
+        1, max(_CHUNK, kernel.numel() // 2) // (36 * -(-height // 4) * -(-width // 4) * kernel.shape[1])
+    )
+    for start in range(0, count, step):
+        yield tuple(each[start : start + step].permute(0, 2, 3, 1) for each in batches)
+
+
+def _spread(part: Tensor) -> Tensor:
+    """Each 6×6 tile's transform, as 36×tiles×channels."""
+    _, height, width, channels = part.shape
+    padded = pad(part, (0, 0, 1, 1 + -width % 4, 1, 1 + -height % 4))
+    rows = _INPUT @ padded.unfold(1, 6, 4).permute(4, 0, 1, 2, 3).reshape(6, -1)
+    columns = rows.view(-1, padded.shape[2], channels).unfold(1, 6, 4).permute(3, 0, 1, 2).reshape(6, -1)
+    return (_INPUT @ columns).view(36, -1, channels)
+
+
+def _overlaid(strips: Tensor) -> Tensor:
+    """From 6×N×strips×C to N×length×C, where a strip starts at every fourth place."""
+    result = strips.new_empty(strips.shape[1], 4 * strips.shape[2] + 2, strips.shape[3])
+    windows = result.unfold(1, 6, 4).permute(3, 0, 1, 2)
+    windows[:4] = strips[:4]
+    result[:, -2:] = 0
+    windows[4:] += strips[4:]
+    return result
+
+
+def _whole_tiles(part: Tensor) -> Tensor:
+    below, beside = -part.shape[1] % 4, -part.shape[2] % 4
+    return pad(part, (0, 0, 0, beside, 0, below)) if below or beside else part
+
+
+def _by_tile(whole: Tensor) -> Tensor:
+    """A view by column and row within a tile, image, the tile's row and column, and channel."""
+    return torch.unflatten(torch.unflatten(whole, 2, (-1, 4)), 1, (-1, 4)).permute(4, 2, 0, 1, 3, 5)

@@ -45,7 +45,7 @@ def eager(monkeypatch):
 @pytest.mark.parametrize(
     ("architecture", "size", "builder", "form"),
     [
-        ("resnet10t", 64, "_fused", "fused graph"),
+        ("resnet10t", 128, "_fused", "fused graph"),
         ("test_efficientnet", 32, "_exported", "ONNX Runtime"),
         ("test_vit", 160, "_exported", "ONNX Runtime"),
     ],

@@ -1,9 +1,10 @@
+import timm
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
 from robustcheck.models import winograd
-from robustcheck.models.fusing import fused
+from robustcheck.models.fusing import fused, staged
 from robustcheck.models.tracing import trace
 
 
@@ -39,3 +40,13 @@ def test_it_leaves_other_convolutions_alone():
     ):
         layer = torch.nn.Conv2d(64, 64, 3, **{"padding": 1, **options})
         assert not convolve(layer, torch.randn(2, 64, 16, 16))
+
+
+def test_stages_give_the_same_scores_across_shortcuts():
+    torch.manual_seed(0)
+    module, images = timm.create_model("resnet18").eval(), torch.randn(5, 3, 96, 96)
+    images = images.contiguous(memory_format=torch.channels_last)
+    with torch.no_grad():
+        stages = staged(whole := fused(trace(module, images[:2]).graph, 2), 2)
+        assert stages is not whole
+        torch.testing.assert_close(stages(images), module(images), atol=1e-4, rtol=1e-4)
