@@ -21,6 +21,7 @@ GRID_KEYS = (
     "archive",
     "reference",
     "frost_photographs",
+    "study",
 )
 _RUN_KEYS = {
     "report": str,

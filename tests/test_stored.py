@@ -27,7 +27,11 @@ def test_results_1():
 
 def test_recipe_1():
     recipe = read_recipe(STORED / "recipe-1.toml")
-    assert (recipe.epochs, recipe.pollution.share, recipe.pollution.parameters) == (8, 0.1, {"sigma": 0.1})
+    assert (recipe.epochs, recipe.pollution[0].share, recipe.pollution[0].parameters) == (
+        8,
+        0.1,
+        {"sigma": 0.1},
+    )
 
 
 def test_checkpoint_1(project):

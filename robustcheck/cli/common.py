@@ -3,6 +3,8 @@
 import os
 import sys
 from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
@@ -12,12 +14,38 @@ from robustcheck.cli.parser import MODEL_DETAILS
 from robustcheck.configuration import Configuration, nearest_project
 from robustcheck.errors import RobustcheckError, unknown
 from robustcheck.models.spec import SCHEMES, Model
+from robustcheck.reporting.folder import check_report_folder, publish
+from robustcheck.reporting.results import Results
+from robustcheck.reporting.terminal import terminal_lines
 
 _STYLES = {"bold": 1, "red": 31, "green": 32, "yellow": 33}
 
 
 def configuration(options: Namespace) -> Configuration:
     return Configuration(nearest_project(Path.cwd()), Path.cwd(), lambda name: getattr(options, name, None))
+
+
+@contextmanager
+def reported(project: Configuration) -> Iterator[Results]:
+    """Print and write the results however the run ends: the last run's green report must not stay."""
+    results, partial, errors = Results(), [], []
+    if folder := project.location("report"):
+        check_report_folder(folder)
+    try:
+        with closing(project.settings):
+            yield results
+    except KeyboardInterrupt:
+        partial.append("the run was interrupted")
+        raise
+    except Exception as error:
+        errors.append((str(error).splitlines() or [type(error).__name__])[0])
+        raise
+    finally:
+        document = results.document(partial, errors)
+        if document["cells"]:
+            print(*terminal_lines({**document, "errors": []}, markup), sep="\n")
+        for line in publish(document, folder, results.flipped, project.here):
+            print(line)
 
 
 def users_module(name: str) -> ModuleType:

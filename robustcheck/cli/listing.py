@@ -11,6 +11,7 @@ from robustcheck.corruptions.suites import find_suite
 from robustcheck.corruptions.tables import TABLES
 from robustcheck.data.named import NAMES
 from robustcheck.errors import unknown
+from robustcheck.studies.design import study_files
 from robustcheck.training.recipe import recipe_files
 
 
@@ -22,6 +23,7 @@ def main(options: Namespace) -> bool:
         "suites": _suites,
         "corruptions": _corruptions,
         "recipes": lambda: "\n".join(f"zoo:{name}" for name in sorted(recipe_files(project.root))),
+        "studies": lambda: "\n".join(sorted(study_files(project.root))),
         "data": lambda: "\n".join(dict.fromkeys([*NAMES, *project.settings.data_paths])),
     }
     if options.what is None:

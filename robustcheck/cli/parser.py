@@ -47,6 +47,17 @@ def build_parser() -> ArgumentParser:
     for name, details in OPTIONS.items():
         run.add_argument(f"--{name}", **details)
 
+    train = command("train", "Train a recipe into the cache, or go on with its training.")
+    train.add_argument("recipe", help="A name in model_zoo/, or a .toml file.")
+    _add_training(train, "device", "cache-dir")
+
+    study = command("study", "Run a study, or go on with it.")
+    study.add_argument("study", help="A name in model_zoo/studies/, or a .toml file.")
+    study.add_argument(
+        "--plan", action="store_true", help="Only say how many trainings it needs, and how long."
+    )
+    _add_training(study, "report", "device", "precision", "seed", "limit", "cache-dir", "no-cache")
+
     report = command("report", "Draw the reports again from results.json.")
     report.add_argument("results", type=Path, help="A results.json, or its folder.")
     report.add_argument("--output", type=Path, metavar="DIR", help="Default: the file's own folder.")
@@ -70,9 +81,11 @@ def build_parser() -> ArgumentParser:
     )
 
     listing = command(
-        "list", "List the suites, corruptions, recipes and data sets, or one suite's values.", "listing"
+        "list", "List the suites, corruptions, recipes, studies and data, or one suite's values.", "listing"
     )
-    listing.add_argument("what", nargs="?", help="suites, corruptions, recipes, data, or a suite's name.")
+    listing.add_argument(
+        "what", nargs="?", help="suites, corruptions, recipes, studies, data, or a suite's name."
+    )
     _add_imports(listing)
 
     cache = command("cache", "Show or clear the cache.")
@@ -88,6 +101,13 @@ def build_parser() -> ArgumentParser:
         "--requirement", metavar="TEXT", help="What the workflow gives pip to install robustcheck."
     )
     return parser
+
+
+def _add_training(parser: ArgumentParser, *options: str) -> None:
+    parser.add_argument("--data-path", **DATA_PATHS)
+    for name in options:
+        parser.add_argument(f"--{name}", **OPTIONS[name])
+    _add_imports(parser)
 
 
 def _add_subject(parser: ArgumentParser) -> None:

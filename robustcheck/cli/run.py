@@ -2,11 +2,10 @@
 
 from argparse import Namespace
 from collections.abc import Callable, Iterator
-from contextlib import closing
 from functools import partial
 from typing import Any
 
-from robustcheck.cli.common import configuration, markup, typed_data, typed_models, users_module
+from robustcheck.cli.common import configuration, markup, reported, typed_data, typed_models, users_module
 from robustcheck.cli.parser import CELL_BOUNDS
 from robustcheck.configuration import Configuration
 from robustcheck.errors import RobustcheckError, unknown
@@ -16,34 +15,17 @@ from robustcheck.evaluation.run import Run
 from robustcheck.evaluation.summary import Summary
 from robustcheck.gates.baselines import Baseline
 from robustcheck.gates.bounds import limits
-from robustcheck.reporting.folder import check_report_folder, publish
 from robustcheck.reporting.records import Journal
 from robustcheck.reporting.results import Results
 from robustcheck.reporting.saving import save_results_as_baseline
-from robustcheck.reporting.terminal import terminal_lines, wrapped
+from robustcheck.reporting.terminal import wrapped
 
 
 def main(options: Namespace) -> bool:
-    project, results = configuration(options), Results()
-    if folder := project.location("report"):
-        check_report_folder(folder)
-    partial_reasons, errors = [], []
-    try:
-        with closing(project.settings):
-            _gate(options, project, results)
-    except KeyboardInterrupt:
-        partial_reasons.append("the run was interrupted")
-        raise
-    except Exception as error:
-        errors.append((str(error).splitlines() or [type(error).__name__])[0])
-        raise
-    finally:
-        # A run that broke must not leave the last run's green report standing.
-        document = results.document(partial_reasons, errors)
-        if document["cells"]:
-            print(*terminal_lines({**document, "errors": []}, markup), sep="\n")
-        for line in publish(document, folder, results.flipped, project.here):
-            print(line)
+    project = configuration(options)
+    with reported(project) as results:
+        _gate(options, project, results)
+    document = results.document()
     if path := project.location("save_baseline"):
         print(*save_results_as_baseline(document, path, project.location("baseline")), sep="\n")
     elif not results.tests:

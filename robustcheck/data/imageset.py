@@ -2,7 +2,7 @@
 
 import io
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sequence, Set
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -16,6 +16,7 @@ from robustcheck.data.decoding import read_image
 from robustcheck.digests import digest
 
 Source = Path | memoryview | NDArray[np.uint8]  # a file, a file's content, or H×W×3 or H×W pixels
+NO_DIGEST = "unreadable"
 
 
 def content_digest(source: Source) -> str:
@@ -66,7 +67,7 @@ class ImageSet:
             try:
                 return content_digest(source)
             except OSError:  # Decoding reports it, together with any others.
-                return "unreadable"
+                return NO_DIGEST
 
         return [*map(read, self.sources)]
 
@@ -111,10 +112,17 @@ class ImageSet:
                 seen[label] += 1
             # The ranks that chose them favour large classes. Early verdicts need an even shuffle.
             order = shuffled(order[np.argsort(progress, kind="stable")[:limit]], f"subset {seed}")
+        return self._picked(order, parent=self)
+
+    def without(self, digests: Set[str]) -> "ImageSet":
+        kept = np.flatnonzero([each not in digests or each == NO_DIGEST for each in self.digests])
+        return self if len(kept) == len(self) else self._picked(kept, parent=None)
+
+    def _picked(self, order: NDArray[np.intp], parent: "ImageSet | None") -> "ImageSet":
         return replace(
             self,
             ids=[self.ids[position] for position in order],
             sources=[self.sources[position] for position in order],
             labels=self.labels[order],
-            parent=self,
+            parent=parent,
         )

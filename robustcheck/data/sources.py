@@ -52,6 +52,13 @@ def open_data(source: object, settings: Settings, split: Split = "test") -> Imag
     return _open_path(path, path.relative_to(settings.root).as_posix() if inside else path.name)
 
 
+def has_test_split(source: str, settings: Settings) -> bool:
+    if source not in settings.data_paths:
+        return source in named.NAMES
+    path = settings.path(settings.data_paths[source])
+    return not (path / "train").is_dir() or any((path / title).is_dir() for title in _SPLIT_FOLDERS["test"])
+
+
 def _open_located(name: str, path: Path, split: Split) -> ImageSet:
     if not _exists(path):
         raise RobustcheckError(f"The data {name!r} is said to be in {path}, which does not exist.")

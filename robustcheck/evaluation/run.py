@@ -15,13 +15,15 @@ from robustcheck.models.loaded import LoadedModel
 from robustcheck.models.loading import load_model
 from robustcheck.models.spec import Model, as_model
 from robustcheck.settings import Settings
-from robustcheck.training.zoo import load_or_train
+from robustcheck.training.recipe import find_recipe
+from robustcheck.training.zoo import Zoo
 
 
 class Run:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.workshop = Workshop(settings)
+        self.zoo = Zoo(settings)
         self._baselines = Baselines(settings)
         self._models: dict[object, tuple[Model, LoadedModel]] = {}
         self._last_data: tuple[object, ImageSet] | None = None
@@ -38,10 +40,16 @@ class Run:
         slot = spec if spec.is_published else (spec.name, spec.input_size)
         if slot not in self._models or not (spec.is_published or self._models[slot][0] is spec):
             if spec.scheme == "zoo":
-                self._models[slot] = spec, load_or_train(spec, self.settings, self.workshop.device)
+                title = spec.source.partition(":")[2]
+                recipe = find_recipe(title, self.settings.root)
+                trained = self.zoo.load_or_train(spec.name, title, recipe, self.workshop.device)
+                self._models[slot] = spec, trained.with_details(spec)
             else:
                 self._models[slot] = spec, load_model(spec, self.settings, self.workshop.device)
         return self._models[slot][1]
+
+    def forget(self, model: LoadedModel) -> None:
+        self._subjects = {slot: each for slot, each in self._subjects.items() if each.model is not model}
 
     def data(self, source: object) -> ImageSet:
         if isinstance(source, ImageSet):
@@ -67,6 +75,8 @@ class Run:
         slot = (loaded.name, loaded.preprocessing, images, masked, archive)
         known = self._subjects.get(slot)
         if known is None or known.model is not loaded:
+            if loaded.training:
+                self.zoo.require_unseen(loaded.name, loaded.training["recipe"]["data"], images)
             store = self._stores.setdefault(images, ImageStore(images, checked=True))
             self._subjects[slot] = Subject(loaded, store, masked, archive, self.workshop)
         return self._subjects[slot]

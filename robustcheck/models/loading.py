@@ -67,6 +67,15 @@ def create_timm(name: str, **options: Any) -> nn.Module:
     return module
 
 
+def size_option(name: str, size: Any) -> dict[str, Any]:
+    """What tells an architecture that is built for one size, such as a ViT, of another."""
+    import timm
+
+    architecture = name.partition(".")[0]
+    config = timm.get_pretrained_cfg(architecture) if timm.is_model(architecture) else None
+    return {"img_size": pair(size)} if size and config and config.fixed_input_size else {}
+
+
 def _from_timm(spec: Model) -> LoadedModel:
     import timm
 
@@ -75,11 +84,7 @@ def _from_timm(spec: Model) -> LoadedModel:
     options: dict[str, Any] = {} if published or not spec.num_classes else {"num_classes": spec.num_classes}
     if spec.channels == "grey":
         options["in_chans"] = 1
-    size = spec.crop or spec.input_size
-    if size and name.partition(".")[0] in timm.list_models():
-        config = timm.get_pretrained_cfg(name.partition(".")[0])
-        if config and config.fixed_input_size:
-            options["img_size"] = pair(size)
+    options |= size_option(name, spec.crop or spec.input_size)
     module: Any = create_timm(name, pretrained=published, **options)
     classes: Classes | None = None
     if published:

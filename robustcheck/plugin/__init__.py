@@ -7,9 +7,11 @@ from robustcheck.plugin.fixtures import (
     _robust_grid,
     _robust_model_spec,
     _robust_point,
+    _robust_study,
     robust_data,
     robust_model,
     robustness,
+    robustness_study,
     robustness_summary,
 )
 from robustcheck.plugin.generation import Generator
@@ -24,10 +26,12 @@ __all__ = [
     "_robust_grid",
     "_robust_model_spec",
     "_robust_point",
+    "_robust_study",
     "pytest_addoption",
     "robust_data",
     "robust_model",
     "robustness",
+    "robustness_study",
     "robustness_summary",
 ]
 

@@ -18,9 +18,11 @@ if TYPE_CHECKING:
     from robustcheck.evaluation.cell import Cell
     from robustcheck.evaluation.summary import Summary
     from robustcheck.models.loaded import LoadedModel
+    from robustcheck.studies.running import StudyRun
 
 # The cells and summaries that a test was given, each after the summary that it belongs to.
 JUDGED = pytest.StashKey[list[tuple["Summary", "Cell | Summary"]]]()
+STUDIED = pytest.StashKey["StudyRun"]()
 
 
 def _parameter(request: pytest.FixtureRequest) -> Any:
@@ -84,3 +86,15 @@ def robustness_summary(
     summary = request.config.stash[PROJECT].run.summary(robust_model, robust_data, _robust_grid.grid)
     request.node.stash.setdefault(JUDGED, []).append((summary, summary))
     return summary
+
+
+@pytest.fixture
+def robustness_study(request: pytest.FixtureRequest, _robust_grid: Any, _robust_study: Any) -> StudyRun:
+    """A recipe swept over corruption, pollution and seed, with its means and standard deviations."""
+    study = request.node.stash[STUDIED] = request.config.stash[PROJECT].study(_robust_study)
+    return study
+
+
+@pytest.fixture
+def _robust_study(request: pytest.FixtureRequest) -> Any:
+    return _parameter(request)

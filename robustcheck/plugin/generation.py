@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from robustcheck.evaluation.grid import Grid
 
 MODEL, DATA, GRID, POINT = "_robust_model_spec", "_robust_data_source", "_robust_grid", "_robust_point"
+STUDY = "_robust_study"
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,6 +59,9 @@ class Generator:
 
         marked = _merged_marks(metafunc.definition)
         given = {**self._project.configuration.defaults, **marked}
+        if STUDY in metafunc.fixturenames:
+            self._parametrize_study(metafunc, marked, given)
+            return
         models, data = [], None
         if _is_ours(metafunc, MODEL, "robust_model", "models", marked, given):
             models = declare_models(given["models"])
@@ -73,6 +77,21 @@ class Generator:
                 metafunc.parametrize(
                     POINT, grid.points, indirect=True, ids=[_test_id(p) for p in grid.points]
                 )
+
+    def _parametrize_study(
+        self, metafunc: pytest.Metafunc, marked: dict[str, Any], given: dict[str, Any]
+    ) -> None:
+        if {"robust_model", "robust_data"} & set(metafunc.fixturenames):
+            raise RobustcheckError("robustness_study has its own models and data. Give it a test of its own.")
+        if given.get("study") is None:
+            raise RobustcheckError("Nothing gives study. Set study= in the robustcheck marker.")
+        if others := [key for key, value in marked.items() if key != "study" and value is not None]:
+            raise RobustcheckError(
+                f"A study's own file says what it runs. Take {listing(others)} off the marker."
+            )
+        design = self._project.design(given["study"])
+        metafunc.parametrize(STUDY, [design], indirect=True, ids=[_test_id(design.name)])
+        metafunc.parametrize(GRID, [Gate(design.grid, key=design)], indirect=True, ids=[pytest.HIDDEN_PARAM])
 
 
 def _merged_marks(node: pytest.Item) -> dict[str, Any]:

@@ -15,6 +15,8 @@ from robustcheck.configuration import Configuration, nearest_project
 
 if TYPE_CHECKING:
     from robustcheck.evaluation.run import Run
+    from robustcheck.studies.design import Design
+    from robustcheck.studies.running import StudyRun
 
 
 class Project:
@@ -23,6 +25,8 @@ class Project:
     def __init__(self, config: pytest.Config) -> None:
         self.config = config
         self.has_gates = False
+        self._designs: dict[str, Design] = {}
+        self._studies: dict[Design, StudyRun] = {}
 
     @cached_property
     def root(self) -> Path:
@@ -54,6 +58,18 @@ class Project:
 
         self.config.add_cleanup(self.configuration.settings.close)
         return Run(self.configuration.settings)
+
+    def design(self, study: object) -> Design:
+        from robustcheck.studies.design import find_design
+
+        if repr(study) not in self._designs:
+            self._designs[repr(study)] = find_design(study, self.root)
+        return self._designs[repr(study)]
+
+    def study(self, design: Design) -> StudyRun:
+        from robustcheck.studies.running import StudyRun
+
+        return self._studies.setdefault(design, StudyRun(self.run, design))
 
     def rerun_command(self, item: pytest.Item) -> str:
         """Runs one test as this run did."""

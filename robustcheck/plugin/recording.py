@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from robustcheck.errors import RobustcheckError
-from robustcheck.plugin.fixtures import JUDGED
+from robustcheck.plugin.fixtures import JUDGED, STUDIED
 from robustcheck.plugin.generation import GRID
 from robustcheck.plugin.project import Project
 from robustcheck.plugin.selection import Selector, parameters
@@ -28,6 +28,7 @@ class Recorder:
         self._project = project
         self._selector = selector
         self._first = True
+        self._sent: dict[object, int] = {}
 
     @cached_property
     def _journal(self) -> Journal:
@@ -42,6 +43,8 @@ class Recorder:
         # A test that read no figure must still not pass on images that cannot be read.
         for _, judged in item.stash.get(JUDGED, []):
             judged.finish()
+        if study := item.stash.get(STUDIED, None):
+            study.sweeps  # noqa: B018
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(
@@ -80,6 +83,9 @@ class Recorder:
     def _entry(self, item: pytest.Item) -> dict[str, Any]:
         from robustcheck.reporting.records import properties
 
+        if study := item.stash.get(STUDIED, None):
+            entries, self._sent[study] = study.entries[self._sent.get(study, 0) :], len(study.entries)
+            return {"parts": entries}
         judged = item.stash.get(JUDGED, [])
         # record_property would warn under the default JUnit family.
         item.user_properties += [pair for _, each in judged for pair in properties(each).items()]

@@ -38,7 +38,8 @@ class Reporter:
         # An xdist controller collects nothing, and learns of the selection from its workers.
         self._selector.expected = entry.get("expected", self._selector.expected)
         self._selector.notes = entry.get("notes", self._selector.notes)
-        self._results.add(entry)
+        for part in entry.get("parts", [entry]):
+            self._results.add(part)
         outcome = "xfailed" if report.skipped and hasattr(report, "wasxfail") else report.outcome
         message = entry.get("message") or (report.longreprtext if report.failed else None)
         self._results.add_test(report.nodeid, outcome, message, entry.get("judged", []))

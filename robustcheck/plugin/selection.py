@@ -7,7 +7,7 @@ from typing import Any
 import pytest
 
 from robustcheck.errors import RobustcheckError, unknown
-from robustcheck.plugin.generation import DATA, GRID, MODEL, POINT
+from robustcheck.plugin.generation import DATA, GRID, MODEL, POINT, STUDY
 from robustcheck.plugin.options import FILTERS
 from robustcheck.plugin.project import Project
 
@@ -70,7 +70,8 @@ class Selector:
                 if id(mark) not in used and seen_whole:
                     raise RobustcheckError(
                         f"The robustcheck marker on {node.nodeid} tests nothing: "
-                        "no test under it takes the robustness or robustness_summary fixture."
+                        "no test under it takes the robustness, "
+                        "robustness_summary or robustness_study fixture."
                     )
 
     def _check_data_names(self) -> None:
@@ -119,6 +120,7 @@ class Selector:
                     return False
             elif GRID in given and (
                 "robustness_summary" in getattr(item, "fixturenames", ())
+                or STUDY in given
                 or set(wanted).isdisjoint(_covered(item, name))
             ):
                 return False
@@ -130,7 +132,7 @@ class Selector:
             if self._config.getoption("robust_report") or self._config.getoption("robust_save_baseline"):
                 raise RobustcheckError(
                     "No cells are selected, so there is nothing to report or save: "
-                    "no selected test takes the robustness or robustness_summary fixture."
+                    "no selected test takes the robustness, robustness_summary or robustness_study fixture."
                 )
             return
         from robustcheck.gates.baselines import Baseline
@@ -146,7 +148,7 @@ class Selector:
 def _cells(item: pytest.Item) -> list[tuple[object, object]]:
     """The cells that a test can read, each after what tells its model and data from others."""
     given = parameters(item)
-    if GRID not in given:
+    if GRID not in given or STUDY in given:  # A study gives its own account.
         return []
     grid = given[GRID].grid
     subject: object = (id(given.get(MODEL)), given.get(DATA), grid.masked, grid.archive)

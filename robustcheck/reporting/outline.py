@@ -7,6 +7,7 @@ from robustcheck.reporting.classes import ClassFigures
 from robustcheck.reporting.failures import failure_blocks
 from robustcheck.reporting.results import Record
 from robustcheck.reporting.rivalry import Rivalry, rivalries
+from robustcheck.reporting.studies import study_blocks
 from robustcheck.reporting.views import GridView, about, cell_name, figure, grid_views, verdict_sentences
 
 # With more models than this, those that passed are folded away.
@@ -40,6 +41,8 @@ def outline(document: Record, pictures: Sequence[Picture] = ()) -> Iterator[Bloc
     if len(views) > 1:
         yield _overview(views)
     yield from failure_blocks(document, views)
+    for study in document.get("studies", []):
+        yield from study_blocks(document, study)
     for view in views:
         if len(views) > _OPEN_MODELS and not view.has_failed:
             yield Folded(view.title, list(_model_blocks(view)))

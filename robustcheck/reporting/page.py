@@ -14,7 +14,7 @@ from robustcheck.reporting.classes import class_names, confusions, hits_and_size
 from robustcheck.reporting.markdown import SIGNATURE
 from robustcheck.reporting.outline import outline
 from robustcheck.reporting.results import Record
-from robustcheck.reporting.views import cell_name, one_line, with_interval
+from robustcheck.reporting.views import cell_name, grid_views, one_line, with_interval
 
 _CONFUSIONS = 25
 
@@ -94,13 +94,14 @@ def _table(table: Table, indexes: Mapping[str, float | None]) -> str:
 def _details(document: Record, flipped: Mapping[str, list[Record]]) -> Record:
     """What the page shows on a click. Counts are only for the classes that have images."""
     subjects, cells = {}, {}
-    for subject in document["subjects"]:
+    views = grid_views(document)
+    for subject in (view.subject for view in views):
         names = class_names(subject)
         hits, sizes = hits_and_sizes(confusions(subject["clean"]), len(names))
         present = np.flatnonzero(sizes)
         counts = {"hits": hits[present].tolist(), "sizes": sizes[present].tolist()}
         subjects[subject["id"]] = {"names": [*map(one_line, names)], "present": present.tolist(), **counts}
-    for cell in document["cells"]:
+    for cell in (cell for view in views for cell in view.cells.values()):
         rows, known = confusions(cell), subjects[cell["subject"]]
         hits, sizes = (each[known["present"]].tolist() for each in hits_and_sizes(rows, len(known["names"])))
         mistakes = rows[rows[:, 0] != rows[:, 1]]

@@ -78,12 +78,28 @@ def plots(document: Record) -> Iterator[Plot]:
     if trained:
         caption = "Training curves" + f" of the first {MOST_MODELS} models" * (len(trained) > MOST_MODELS)
         yield Plot("training-1", caption, _curves(dict(list(trained.items())[:MOST_MODELS])), 2)
-    groups: dict[tuple[str, str], list[Sweep]] = {}
-    for sweep in sweeps(document):
-        groups.setdefault((sweep.architecture, sweep.corruption), []).append(sweep)
-    for number, ((architecture, corruption), found) in enumerate(groups.items(), 1):
-        caption = f"{architecture} polluted with {corruption}: mean ±1 standard deviation over seeds"
-        yield Plot(f"pollution-{number}", caption, _pollution(found), 2)
+    groups = (
+        each for study in (None, *document.get("studies", [])) for each in _together(sweeps(document, study))
+    )
+    for number, (title, found) in enumerate(groups, 1):
+        yield Plot(
+            f"pollution-{number}", f"{title}: mean ±1 standard deviation over seeds", _pollution(found), 2
+        )
+
+
+def _together(found: list[Sweep]) -> Iterator[tuple[str, list[Sweep]]]:
+    """For each recipe: each corruption's strengths, and then all corruptions at their strongest."""
+    for recipe in dict.fromkeys(sweep.recipe for sweep in found):
+        rows: dict[str, list[Sweep]] = {}
+        for sweep in found:
+            if sweep.recipe == recipe and len(sweep.doses) > 1:
+                rows.setdefault(sweep.corruption, []).append(sweep)
+        for corruption, row in rows.items():
+            if len(row) > 1 or len(rows) == 1:
+                yield f"{recipe} polluted with {corruption}", row[:MOST_MODELS]
+        if len(rows) > 1:
+            strongest = [max(row, key=lambda sweep: sweep.severity) for row in rows.values()]
+            yield f"{recipe} polluted with each corruption at its strongest", strongest[:MOST_MODELS]
 
 
 def _accuracy(rivalry: Rivalry, corruption: str) -> Chart:
@@ -133,21 +149,32 @@ def _confusion_matrices(view: GridView) -> Iterator[Shading]:
     worst = min(view.cells.values(), key=lambda cell: cell["accuracy"])
     classes = ClassFigures(view.subject, [worst])
     shown = sorted(classes.ranking()[:MOST_CLASSES])
-    names = [classes.names[label] for label in shown]
-    has_others = len(shown) < len(classes.names)
-    places = np.full(len(classes.names), len(shown))
-    places[shown] = range(len(shown))
+    # Where classes are left out, so that mistakes still show, the commonest of those answers get columns too.
+    true, predicted, counts = confusions(worst).T
+    outside = np.isin(true, shown) & ~np.isin(predicted, shown)
+    votes = np.bincount(predicted[outside], counts[outside])
+    answers = shown + [int(label) for label in np.argsort(-votes, kind="stable")[:4] if votes[label]]
+    has_others = len(answers) < len(classes.names)
+    places = np.full(len(classes.names), len(answers))
+    places[answers] = range(len(answers))
+    names = [classes.names[label] for label in answers]
     rows = f"true class (the {len(shown)} weakest)" if len(shown) < len(classes.ranking()) else "true class"
     for title, figures in (("clean", view.subject["clean"]), (cell_name(worst), worst)):
         true, predicted, counts = confusions(figures).T
-        matrix = np.zeros((len(shown) + 1,) * 2)
+        matrix = np.zeros((len(answers) + 1,) * 2)
         np.add.at(matrix, (places[true], places[predicted]), counts)
-        matrix = matrix[:-1, : len(shown) + has_others]
+        matrix = matrix[: len(shown), : len(answers) + has_others]
         shares = matrix / matrix.sum(1, keepdims=True)
         texts = [[f"{count:.0f}" if count else "" for count in row] for row in matrix]
         columns = names + ["any other"] * has_others
         yield Shading(
-            f"{view.grid['model']}\n{title}", "answer", rows, columns, names, shares.tolist(), texts
+            f"{view.grid['model']}\n{title}",
+            "answer",
+            rows,
+            columns,
+            names[: len(shown)],
+            shares.tolist(),
+            texts,
         )
 
 

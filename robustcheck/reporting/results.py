@@ -13,6 +13,9 @@ FORMAT = 1
 
 Record = dict[str, Any]
 
+# What a study's later subjects leave to the one that their `images_as` names.
+IMAGE_FACTS = ("image_ids", "image_keys", "labels")
+
 
 class Results:
     """Takes journal entries in any order and from any process."""
@@ -23,7 +26,8 @@ class Results:
         self.flipped: dict[str, list[Record]] = {}  # pictures, which the document never holds
         self._run: Record | None = None
         self._records: dict[str, dict[str, Record]] = {
-            kind: {} for kind in ("subjects", "grids", "cells", "breaking_points", "work")
+            kind: {}
+            for kind in ("subjects", "grids", "cells", "breaking_points", "work", "studies", "members")
         }
 
     def add(self, entry: Record) -> None:
@@ -67,6 +71,21 @@ class Results:
         reasons = list(partial)
         if missing := {cell["id"] for grid in grids for cell in grid["declared"]} - cells.keys():
             reasons.append(f"{len(missing)} of {len(missing) + len(cells)} declared cells have no figures")
+        members = self._records["members"].values()
+        studies = [
+            {
+                **study,
+                "members": [
+                    {key: each[key] for key in ("subject", "recipe")}
+                    for each in members
+                    if each["study"] == name
+                ],
+            }
+            for name, study in self._records["studies"].items()
+        ]
+        for study in studies:
+            if left := study["trainings"] - len(study["members"]):
+                reasons.append(f"study {study['name']} lacks {left} of its {study['trainings']} trainings")
         verdict = verdict_of(test["outcome"] for test in self.tests.values())
         return {
             "format": FORMAT,
@@ -79,6 +98,7 @@ class Results:
             "tests": [
                 {**test, "judged": [item["id"] for item in test["judged"]]} for test in self.tests.values()
             ],
+            "studies": studies,
             "grids": grids,
             "cells": list(cells.values()),
             "breaking_points": list(self._records["breaking_points"].values()),
@@ -92,6 +112,17 @@ class Results:
             "ran_as": sorted({form for each in parts for form in each["ran_as"]}),
             "not_cached": next((each["not_cached"] for each in parts if each["not_cached"]), None),
         }
+
+
+def subjects_of(document: Record) -> dict[str, Record]:
+    """By id, each with its images."""
+    subjects = {subject["id"]: subject for subject in document["subjects"]}
+
+    def whole(subject: Record) -> Record:
+        source = subjects.get(subject.get("images_as"))
+        return subject | {key: whole(source)[key] for key in IMAGE_FACTS} if source else subject
+
+    return {key: whole(subject) for key, subject in subjects.items()}
 
 
 def verdict_of(outcomes: Iterable[str]) -> str:

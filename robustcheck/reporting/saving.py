@@ -10,13 +10,13 @@ from robustcheck.digests import digest
 from robustcheck.errors import RobustcheckError
 from robustcheck.gates.baselines import Baseline, Entry, save_baseline
 from robustcheck.gates.intervals import Paired
-from robustcheck.reporting.results import Record, right_answers
+from robustcheck.reporting.results import Record, right_answers, subjects_of
 
 
 def save_results_as_baseline(document: Record, path: Path, previous: Path | None) -> list[str]:
     """Drops are counted from the file that is replaced or, if there is none, from `previous`."""
     distinct: dict[str, Entry] = {}
-    usable = [subject for subject in document["subjects"] if not subject["index_refused"]]
+    usable = [subject for subject in subjects_of(document).values() if not subject["index_refused"]]
     for entry in entries_of({**document, "subjects": usable}):
         first = distinct.setdefault(entry.key, entry)
         if first.images != entry.images or not np.array_equal(first.correct, entry.correct):
@@ -43,7 +43,7 @@ def save_results_as_baseline(document: Record, path: Path, previous: Path | None
 
 
 def entries_of(document: Record) -> Iterator[Entry]:
-    subjects = {subject["id"]: subject for subject in document["subjects"]}
+    subjects = subjects_of(document)
     for cell in document["cells"]:
         if subject := subjects.get(cell["subject"]):
             corrupted = {

@@ -7,6 +7,9 @@ from typing import NamedTuple
 
 from robustcheck.reporting.results import Record
 
+# "Most of the robustness": this much of the largest gain that any share gives.
+MOST = 0.9
+
 
 class Spread(NamedTuple):
     """Over seeds. With one seed there is no deviation."""
@@ -18,9 +21,12 @@ class Spread(NamedTuple):
     def of(cls, values: Sequence[float]) -> "Spread":
         return cls(mean(values), stdev(values) if len(values) > 1 else None)
 
+    def text(self, scale: float, digits: int) -> str:
+        return " ± ".join(f"{scale * each:.{digits}f}" for each in self if each is not None)
+
 
 class Dose(NamedTuple):
-    """One share of pollution. `accuracy` and `loss` are under the polluting corruption."""
+    """One share of pollution. `accuracy` and `loss` are on the corrupted test images."""
 
     share: float
     runs: int
@@ -28,11 +34,15 @@ class Dose(NamedTuple):
     clean_accuracy: Spread
     loss: Spread
     clean_loss: Spread
+    # In accuracy, against the means of the models trained on clean images, if there are any.
+    gain: float | None
+    clean_cost: float | None
 
 
 class Sweep(NamedTuple):
-    architecture: str
+    recipe: str
     corruption: str
+    severity: int
     parameters: Record
     doses: list[Dose]
 
@@ -40,44 +50,52 @@ class Sweep(NamedTuple):
     def setting(self) -> str:
         return " ".join([self.corruption, *(f"{name}={value}" for name, value in self.parameters.items())])
 
+    @property
+    def enough(self) -> Dose:
+        """The least pollution that gets most of the robustness. That is none, where none of it helps."""
+        best = max(dose.gain or 0 for dose in self.doses)
+        return next(dose for dose in self.doses if (dose.gain or 0) >= MOST * best)
 
-def sweeps(document: Record) -> list[Sweep]:
-    """A model trained on clean images counts as a share of 0 in every setting."""
-    families: dict[str, list[Record]] = {}
-    cells: dict[str, list[Record]] = {}
+
+def sweeps(document: Record, study: Record | None = None) -> list[Sweep]:
+    """Of a study's models, or of those that are in no study. A clean one is a share of 0 in every setting."""
+    in_studies = {member["subject"] for each in document.get("studies", []) for member in each["members"]}
+    titles = {member["subject"]: member["recipe"] for member in study["members"]} if study else {}
+    subjects = {subject["id"]: subject for subject in document["subjects"] if subject["training"]}
+    groups: dict[str, dict[float, dict[int, tuple[Record, Record]]]] = {}
     for cell in document["cells"]:
-        cells.setdefault(cell["subject"], []).append(cell)
-    for subject in document["subjects"]:
-        if subject["training"]:
-            recipe = {**subject["training"]["recipe"], "seed": None, "pollution": None}
-            families.setdefault(json.dumps([recipe, subject["data_digest"]], sort_keys=True), []).append(
-                subject
-            )
+        subject = subjects.get(cell["subject"])
+        if subject is None or (subject["id"] not in titles if study else subject["id"] in in_studies):
+            continue
+        recipe = subject["training"]["recipe"]
+        pollution = recipe["pollution"] or {"share": 0, **cell}
+        if isinstance(pollution, dict) and all(
+            pollution[key] == cell[key] for key in ("corruption", "parameters")
+        ):
+            family = titles.get(subject["id"]) or {**recipe, "seed": None, "pollution": None}
+            setting = [cell[key] for key in ("suite", "corruption", "severity", "parameters")]
+            key = json.dumps([family, subject["data_digest"], setting], sort_keys=True)
+            groups.setdefault(key, {}).setdefault(pollution["share"], {})[recipe["seed"]] = cell, subject
     found = []
-    for family in families.values():
-        pollutions = [subject["training"]["recipe"]["pollution"] or {"share": 0} for subject in family]
-        settings = [{**each, "share": None} for each in pollutions if each.get("corruption")]
-        for setting in (each for at, each in enumerate(settings) if each not in settings[:at]):
-            runs: dict[float, list[tuple[Record, Record]]] = {}
-            for subject, pollution in zip(family, pollutions, strict=True):
-                matches = (c for c in cells.get(subject["id"], []) if _is_under(c, setting))
-                if (not pollution["share"] or {**pollution, "share": None} == setting) and (
-                    match := next(matches, None)
-                ):
-                    runs.setdefault(pollution["share"], []).append((match, subject["clean"]))
-            if len(runs) > 1:
-                architecture = family[0]["training"]["recipe"]["architecture"]
-                doses = [_dose(share, runs[share]) for share in sorted(runs)]
-                found.append(Sweep(architecture, setting["corruption"], setting["parameters"], doses))
+    for runs in groups.values():
+        cell, subject = next(iter(runs[min(runs)].values()))
+        title = titles.get(subject["id"]) or subject["training"]["recipe"]["architecture"]
+        doses = [_dose(share, [*runs[share].values()]) for share in sorted(runs)]
+        if (clean := doses[0]).share == 0:
+            doses = [
+                each._replace(
+                    gain=each.accuracy.mean - clean.accuracy.mean,
+                    clean_cost=clean.clean_accuracy.mean - each.clean_accuracy.mean,
+                )
+                for each in doses
+            ]
+        found.append(Sweep(title, cell["corruption"], cell["severity"], cell["parameters"], doses))
     return found
 
 
-def _is_under(cell: Record, setting: Record) -> bool:
-    return all(cell[key] == setting[key] for key in ("corruption", "parameters")) and not cell["jpeg_pass"]
-
-
 def _dose(share: float, runs: list[tuple[Record, Record]]) -> Dose:
-    spreads = (
-        Spread.of([run[side][name] for run in runs]) for name in ("accuracy", "loss") for side in (0, 1)
+    sides = [cell for cell, _ in runs], [subject["clean"] for _, subject in runs]
+    accuracy, clean_accuracy, loss, clean_loss = (
+        Spread.of([each[name] for each in side]) for name in ("accuracy", "loss") for side in sides
     )
-    return Dose(share, len(runs), *spreads)
+    return Dose(share, len(runs), accuracy, clean_accuracy, loss, clean_loss, None, None)

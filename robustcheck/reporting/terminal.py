@@ -6,6 +6,8 @@ from textwrap import wrap
 from tabulate import tabulate
 
 from robustcheck.reporting.results import Record
+from robustcheck.reporting.studies import study_sentences, study_tables
+from robustcheck.reporting.sweeps import sweeps
 from robustcheck.reporting.views import (
     GridView,
     about,
@@ -24,7 +26,9 @@ _COLOURS = {"failed": "red", "passed": "green", "xfailed": "yellow"}
 
 
 def terminal_lines(document: Record, markup: Markup) -> Iterator[str]:
-    for view in grid_views(document):
+    for study in document.get("studies", []):
+        yield from _study_lines(document, study, markup)
+    for view in (views := grid_views(document)):
         yield from (markup(line, bold=True) for line in wrapped([view.title]))
         yield from wrapped(view.sentences)
         if reason := view.subject.get("not_cached"):
@@ -32,7 +36,7 @@ def terminal_lines(document: Record, markup: Markup) -> Iterator[str]:
         yield from _tables(view, markup)
         yield ""
     yield from wrapped([f"{point['text']}." for point in document["breaking_points"]])
-    if document["cells"]:
+    if any(view.cells for view in views):
         quick = any(cell.get("estimate") for cell in document["cells"])
         yield (
             "Ranges are 95% intervals" + "; after a ~, they hold the full run's figure at 99.9%" * quick + "."
@@ -41,6 +45,19 @@ def terminal_lines(document: Record, markup: Markup) -> Iterator[str]:
     if document["tests"] or document["partial"] or document["errors"]:
         colour = _COLOURS.get(document["verdict"], "yellow")
         yield from (markup(line, **{colour: True}) for line in wrapped(verdict_sentences(document)))
+
+
+def _study_lines(document: Record, study: Record, markup: Markup) -> Iterator[str]:
+    yield from (markup(line, bold=True) for line in wrapped([f"Study {study['name']}"]))
+    yield from (*wrapped(study_sentences(document, study)), "")
+    for title, finding, table in study_tables(sweeps(document, study)):
+        yield from (markup(line, bold=True) for line in wrapped([title]))
+        rows = [[shortened(each.text, 30) for each in row] for row in table.entries]
+        alignment = ["left", *["right"] * (len(table.headers) - 1)]
+        yield from tabulate(
+            rows, [*map(str.lower, table.headers)], colalign=alignment, disable_numparse=True
+        ).splitlines()
+        yield from (*wrapped([finding]), "")
 
 
 def wrapped(sentences: list[str]) -> list[str]:

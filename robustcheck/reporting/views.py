@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 from robustcheck.reporting.blocks import Entry
-from robustcheck.reporting.results import Record, verdict_of
+from robustcheck.reporting.results import Record, subjects_of, verdict_of
 
 
 @dataclass(frozen=True)
@@ -89,7 +89,12 @@ class GridView:
 
 
 def grid_views(document: Record) -> list[GridView]:
-    subjects = {subject["id"]: subject for subject in document["subjects"]}
+    """A study of several trainings a recipe is told by its means, so those have no views."""
+    subjects = subjects_of(document)
+    studies = (each["members"] for each in document.get("studies", []))
+    averaged = {
+        m["subject"] for each in studies if len(each) > len({m["recipe"] for m in each}) for m in each
+    }
     cells = {cell["id"]: cell for cell in document["cells"]}
     return [
         GridView(
@@ -98,6 +103,7 @@ def grid_views(document: Record) -> list[GridView]:
             {(c["corruption"], c["severity"]): cells[c["id"]] for c in grid["declared"] if c["id"] in cells},
         )
         for grid in document["grids"]
+        if grid["subject"] not in averaged
     ]
 
 

@@ -14,8 +14,9 @@ from robustcheck.digests import digest
 from robustcheck.errors import RobustcheckError
 from robustcheck.files import write_atomically
 from robustcheck.models.loaded import LoadedModel
-from robustcheck.models.loading import create_timm, make_ready
+from robustcheck.models.loading import make_ready
 from robustcheck.models.preprocessing import Preprocessing
+from robustcheck.training.architectures import build
 
 FORMAT = 1
 
@@ -47,9 +48,7 @@ def load_trained(name: str, path: Path) -> LoadedModel | None:
         key: tuple(v) if isinstance(v, list) else v for key, v in details["preprocessing"].items()
     }
     with torch.random.fork_rng(devices=[]):
-        module = create_timm(
-            details["training"]["recipe"]["architecture"], num_classes=len(details["classes"])
-        )
+        module = build(details["training"]["recipe"], len(details["classes"]), steps["input_size"])
     module.load_state_dict(state, strict=True)
     classes = [(title,) for title in details["classes"]]
     return LoadedModel(

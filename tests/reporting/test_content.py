@@ -183,8 +183,8 @@ def test_plots_hold_the_results_figures():
         np.mean([c.index for c in cells[:5]])
     )
     matrix, worst = found["confusions-1"].panels[3], evaluation.summaries["model-1"].worst
-    shown = [worst.classes.index(name) for name in matrix.rows]
-    assert np.allclose(np.array(matrix.values)[:, :-1], worst.confusion_matrix[np.ix_(shown, shown)] / 10)
+    shown = ([worst.classes.index(name) for name in names] for names in (matrix.rows, matrix.columns[:-1]))
+    assert np.allclose(np.array(matrix.values)[:, :-1], worst.confusion_matrix[np.ix_(*shown)] / 10)
     assert np.allclose(np.sum(matrix.values, 1), 1)
 
 

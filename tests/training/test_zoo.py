@@ -9,7 +9,7 @@ from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
 from robustcheck.training import trainer
-from robustcheck.training.pollution import pollute
+from robustcheck.training.pollution import Polluter
 from robustcheck.training.recipe import Pollution
 from robustcheck.training.small_maps import SmallMapConvolutions
 from tests.toys import first_cell, needs_gpu, noise_images, refused, tinted, write_folders
@@ -145,7 +145,8 @@ def test_pollution_touches_its_share_of_the_images(redraw):
     images = noise_images(50)
     pollution = Pollution(corruption="gaussian_noise", parameters={"sigma": 0.5}, share=0.2, redraw=redraw)
     first, second, other = (
-        pollute(images, pollution, seed, epoch) for seed, epoch in [(0, 0), (0, 1), (1, 0)]
+        Polluter(50, [pollution], seed).apply(images, torch.arange(50), epoch)
+        for seed, epoch in [(0, 0), (0, 1), (1, 0)]
     )
     touched = [(each != images).flatten(1).any(1).tolist() for each in (first, second, other)]
     assert sum(touched[0]) == 10

@@ -1,0 +1,33 @@
+"""`robustcheck train`."""
+
+from argparse import Namespace
+from contextlib import closing
+from pathlib import Path
+
+from tabulate import tabulate
+
+from robustcheck.cli.common import configuration, users_module
+from robustcheck.errors import RobustcheckError
+from robustcheck.models.devices import choose_device
+from robustcheck.progress import duration
+from robustcheck.training.recipe import find_recipe, read_recipe
+from robustcheck.training.zoo import Zoo
+
+
+def main(options: Namespace) -> bool:
+    for module in options.imports:
+        users_module(module)
+    project, title = configuration(options), options.recipe.removeprefix("zoo:")
+    recipe = read_recipe(Path(title)) if title.endswith(".toml") else find_recipe(title, project.root)
+    title = Path(title).stem if title.endswith(".toml") else title
+    with closing(project.settings) as settings:
+        zoo = Zoo(settings)
+        record = zoo.load_or_train(title, title, recipe, choose_device(settings.device)).training
+        if record is None:
+            raise RobustcheckError(f"{zoo.checkpoint(title, recipe)} holds no record of its training.")
+    curves = {name.replace("_", " "): values for name, values in record["curves"].items()}
+    print(tabulate({"epoch": range(1, recipe.epochs + 1), **curves}, "keys", floatfmt=".4f"))
+    kept = record.get("kept_epoch", recipe.epochs)
+    print(f"Kept epoch {kept}. It took {duration(record['seconds'])} on {record['device']}.")
+    print(f"Checkpoint: {zoo.checkpoint(title, recipe)}")
+    return True

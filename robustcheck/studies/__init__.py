@@ -1,0 +1,1 @@
+"""Recipes swept over corruption, pollution and seed."""

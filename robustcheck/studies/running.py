@@ -1,0 +1,138 @@
+"""Running a study: the `robustness_study` fixture."""
+
+import time
+from functools import cached_property
+
+from robustcheck.data.imageset import ImageSet
+from robustcheck.digests import digest
+from robustcheck.errors import RobustcheckError, listing
+from robustcheck.evaluation.run import Run
+from robustcheck.progress import duration
+from robustcheck.reporting.records import Journal
+from robustcheck.reporting.results import IMAGE_FACTS, Record, Results
+from robustcheck.reporting.sweeps import Dose, Sweep, sweeps
+from robustcheck.studies.design import Design, Training
+
+
+class StudyRun:
+    """It trains and evaluates whatever is missing when the first figure is read."""
+
+    def __init__(self, run: Run, design: Design) -> None:
+        self.name = design.name
+        self.trainings = len(design.trainings)
+        self._run = run
+        self._design = design
+        self._journal = Journal(run)
+        # Only these records outlive each model, so hundreds of trainings fit in memory.
+        self.entries: list[Record] = []
+
+    def __repr__(self) -> str:
+        return f"<study {self.name}>"
+
+    @cached_property
+    def _costs(self) -> dict[str, float]:
+        """About how many seconds each training that is missing will take."""
+        zoo, by_recipe, costs = self._run.zoo, dict[str, float](), {}
+        images = self._images
+        for name, title, recipe, _ in self._design.trainings:
+            if not zoo.checkpoint(title, recipe).exists():
+                if title not in by_recipe:
+                    zoo.require_unseen(title, recipe.data, images)
+                    by_recipe[title] = zoo.estimate_seconds(name, recipe, self._run.workshop.device)
+                costs[name] = by_recipe[title]
+        return costs
+
+    @property
+    def plan(self) -> str:
+        start = f"Study {self.name} has {self.trainings} training{'s' * (self.trainings > 1)}"
+        if not self._costs:
+            return f"{start}, all in the cache."
+        return f"{start}, {len(self._costs)} still to do: about {duration(sum(self._costs.values()))}."
+
+    def finish(self) -> None:
+        if not (remaining := self._design.trainings[len(self.entries) :]):
+            return
+        self._run.settings.say(self.plan)
+        left = {each.name: self._costs[each.name] for each in remaining if each.name in self._costs}
+        expected, started = 0.0, time.monotonic()
+        for training in remaining:
+            if training.name in left:
+                pace = (time.monotonic() - started) / expected if expected else 1
+                if expected:
+                    self._run.settings.say(
+                        f"{len(left)} to train, about {duration(pace * sum(left.values()))} left."
+                    )
+                expected += left.pop(training.name)
+            self.entries.append(self._measure(training))
+
+    def _measure(self, training: Training) -> Record:
+        run, study = self._run, self._design.study
+        model = run.zoo.load_or_train(training.name, training.title, training.recipe, run.workshop.device)
+        summary = run.summary(model, self._images, training.grid)
+        for cell in summary.cells:
+            cell.complete()
+        entry = self._journal.entry([(summary, summary)])
+        run.forget(model)
+        (subject,) = entry["subjects"]
+        if self.entries:
+            subject.update(dict.fromkeys(IMAGE_FACTS), images_as=self.entries[0]["subjects"][0]["id"])
+        about = study.model_dump(include={"paper", "differences", "published"})
+        identity = digest(self.name, study.model_dump())
+        entry["studies"] = [{"id": identity, "name": self.name, "trainings": self.trainings, **about}]
+        entry["members"] = [
+            {
+                "id": digest(identity, subject["id"]),
+                "study": identity,
+                "subject": subject["id"],
+                "recipe": training.title,
+            }
+        ]
+        return entry
+
+    @cached_property
+    def _images(self) -> ImageSet:
+        return self._run.data(self._design.study.data)
+
+    @cached_property
+    def sweeps(self) -> list[Sweep]:
+        """One for each recipe, corruption and severity."""
+        self.finish()
+        results = Results()
+        for entry in self.entries:
+            results.add(entry)
+        document = results.document()
+        for subject in document["subjects"]:
+            # A model that heavy pollution ruined is a finding. A clean one at chance is a broken study.
+            if subject["index_refused"] and not subject["training"]["recipe"]["pollution"]:
+                raise RobustcheckError(f"{subject['model']} has learnt nothing: {subject['index_refused']}")
+        return sweeps(document, document["studies"][0])
+
+    def sweep(self, corruption: str, severity: int | None = None, recipe: str | None = None) -> Sweep:
+        """Leave out `severity` or `recipe` where the study has only one."""
+        titles = dict.fromkeys(self._design.study.recipes)
+        places = [
+            (title, point.corruption, point.severity)
+            for title in titles
+            for point in self._design.grid.points
+        ]
+        wanted = (recipe, corruption, severity)
+        found = [place for place in places if all(a in (None, b) for a, b in zip(wanted, place, strict=True))]
+        if len(found) != 1:
+            choices = listing(f"{title} {name}-{level}" for title, name, level in found or places)
+            raise RobustcheckError(
+                f"corruption={corruption!r}, severity={severity!r} and recipe={recipe!r} must match "
+                f"one of: {choices}."
+            )
+        return next(each for each in self.sweeps if (each.recipe, each.corruption, each.severity) == found[0])
+
+    def at(
+        self, corruption: str, severity: int | None = None, *, pollution: float = 0, recipe: str | None = None
+    ) -> Dose:
+        shares = sorted({0, *self._design.study.pollution})
+        if pollution not in shares:
+            raise RobustcheckError(
+                f"pollution must be one of the study's shares, {listing(shares)}, got {pollution!r}."
+            )
+        return next(
+            dose for dose in self.sweep(corruption, severity, recipe).doses if dose.share == pollution
+        )

@@ -1,0 +1,157 @@
+import json
+from statistics import mean, stdev
+
+import pytest
+
+import robustcheck
+from robustcheck.cli import main
+from robustcheck.reporting.plots import plots
+from robustcheck.reporting.sweeps import Dose, Sweep
+from robustcheck.studies.design import find_design, study_files
+from robustcheck.training import trainer
+from tests.toys import refused
+from tests.training.test_zoo import POLLUTION, RECIPE, set_up, stored
+
+STUDY = """
+recipes = ["tiny"]
+data = "val"
+suite = {gaussian_noise = [0.5], dimming = [0.9]}
+pollution = [0, 0.5]
+seeds = 2
+paper = "A paper."
+differences = ["Toy images."]
+published = [
+    {accuracy = 0.99, images = "clean"},
+    {accuracy = 0.01, corruption = "dimming", severity = 1, pollution = 0.5},
+]
+"""
+NO_GRID = {"models": None, "data": None, "suite": None, "study": "'toy'"}
+
+
+def write(folder, study=STUDY, recipe=RECIPE):
+    set_up(folder, recipe)
+    (folder / "model_zoo/studies").mkdir(exist_ok=True)
+    (folder / "model_zoo/studies/toy.toml").write_text(study)
+
+
+def test_a_study_through_pytest(gate):
+    write(gate.path)
+    body = """
+    def test_gain(robustness_study):
+        import json
+        clean, polluted = (robustness_study.at("dimming", pollution=share) for share in (0, 0.5))
+        assert polluted.gain == polluted.accuracy.mean - clean.accuracy.mean > 0
+        json.dump(robustness_study.at("gaussian_noise", 1), open("dose.json", "w"))
+    def test_too_much(robustness_study): assert robustness_study.at("dimming").accuracy.mean > 0.9
+    def test_no_such_share(robustness_study): robustness_study.at("dimming", pollution=50)
+    def test_no_such_cell(robustness_study): robustness_study.sweep("dimming", 2)
+    """
+    result = gate.write(body, **NO_GRID).run()
+    result.assert_outcomes(passed=1, failed=3)
+    result.stderr.fnmatch_lines(
+        ["*Study toy has 6 trainings, 6 still to do: about * s.", "*training tiny clean seed 0*"]
+    )
+    result.stdout.fnmatch_lines(
+        ["*shares, 0, 0.5, got 50*", "*must match one of*", "50% is the least pollution*"]
+    )
+    assert max(len(line) for line in result.stdout.str().partition("Study toy\n")[2].splitlines()[:18]) <= 80
+    document = gate.results
+    names = ["tiny clean", "tiny gaussian_noise-1 50%", "tiny dimming-1 50%"]
+    assert [each["model"] for each in document["subjects"]] == [
+        f"{n} seed {s}" for s in (0, 1) for n in names
+    ]
+    assert (len(document["cells"]), len(stored(gate.path)), document["partial"]) == (8, 6, False)
+    losses = [
+        cell["loss"] for cell in document["cells"] if "clean" in cell["model"] and cell["group"] == "noise"
+    ]
+    assert json.loads((gate.path / "dose.json").read_text())[4] == [mean(losses), stdev(losses)]
+    (plot,) = (each for each in plots(document) if each.file.startswith("pollution"))
+    assert plot.panels[2].lines[0].band[0] == (mean(losses) - stdev(losses), mean(losses) + stdev(losses))
+    assert "1 of its 2 figures here did not reproduce" in gate.report
+    assert "Toy images." in gate.report
+    assert "6 trainings, all in the cache" in gate.run().stderr.str()
+    assert sum(each["images_run"] for each in gate.results["subjects"]) == 0
+    assert main(["compare", "out", "out", "--max-drop=0"]) == main(["report", "out"]) == 0
+
+
+def test_the_command_resumes_and_shares_the_zoos_model(project, monkeypatch, capsys):
+    write(project)
+    robustcheck.evaluate(["zoo:tiny"], "val", "sensor")
+    assert main(["study", "toy", "--plan"]) == 0
+    assert "6 trainings, 5 still to do" in capsys.readouterr().out
+    names, train = [], trainer.train
+
+    def stopping(name, *arguments):
+        names.append(name)
+        if len(names) == 3:
+            raise KeyboardInterrupt
+        return train(name, *arguments)
+
+    monkeypatch.setattr(trainer, "train", stopping)
+    verdicts = []
+    for code in (130, 0):
+        assert main(["study", "model_zoo/studies/toy.toml", "--report=out"]) == code
+        document = json.loads((project / "out/results.json").read_text())
+        verdicts.append((document["verdict"], len(document["subjects"])))
+    assert (verdicts, len(names)) == ([("partial", 3), ("measured", 6)], 6)
+    assert [bool(each["image_ids"]) for each in document["subjects"]] == [True] + [False] * 5
+
+
+def test_a_study_whose_model_learns_nothing_fails(gate):
+    write(gate.path, STUDY.split("pollution")[0] + "seeds = 1", RECIPE.replace("0.01", "1e-12"))
+    result = gate.write("def test_it(robustness_study): pass", **NO_GRID).run()
+    result.assert_outcomes(failed=1)
+    result.stdout.fnmatch_lines(["*tiny has learnt nothing*"])
+
+
+@pytest.mark.parametrize(
+    ("fixtures", "marker", "message"),
+    [
+        ("robustness_study", {"study": None}, "Nothing gives study"),
+        ("robustness_study", {"study": "'toi'"}, "Did you mean 'toy'"),
+        ("robustness_study", {"severities": "[1]"}, "Take severities off the marker"),
+        ("robustness_study, robustness", {}, "a test of its own"),
+    ],
+)
+def test_markers_that_make_no_sense(gate, fixtures, marker, message):
+    write(gate.path)
+    result = gate.write(f"def test_it({fixtures}): pass", **NO_GRID | marker).run()
+    assert (result.ret, message in result.stdout.str()) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("study", "recipe", "message"),
+    [
+        (STUDY.replace("0, 0.5]", "0, 50]"), RECIPE, "less than or equal to 1"),
+        (STUDY.replace("0, 0.5]", "0, 0.1]"), RECIPE, "matches nothing that it runs"),
+        (STUDY.replace("seeds", "seed"), RECIPE, "Did you mean 'seeds'"),
+        (STUDY + "format = 2", RECIPE, "newer than 1"),
+        (STUDY, RECIPE + POLLUTION, "of its own"),
+    ],
+)
+def test_studies_that_make_no_sense(project, study, recipe, message):
+    write(project, study, recipe)
+    with refused(message):
+        find_design("toy", project)
+
+
+def test_a_study_on_its_training_images_is_refused_before_it_trains(project, capsys):
+    write(project, STUDY.replace('"val"', '"train"'))
+    assert (main(["study", "toy"]), stored(project)) == (2, [])
+    assert "60 of the images of train are among" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("gains", "least"), [([0, 0.4, 0.46, 0.5], 0.1), ([0, 0.5, 0.3, 0.1], 0.05), ([0, -0.1, 0, -0.2], 0)]
+)
+def test_the_least_pollution_that_gets_most_of_the_gain(gains, least):
+    doses = [
+        Dose(share, 1, *[None] * 4, gain, 0) for share, gain in zip((0, 0.05, 0.1, 1), gains, strict=True)
+    ]
+    assert Sweep("", "", 1, {}, doses).enough.share == least
+
+
+def test_the_shipped_designs(project):
+    counts = {name: len(find_design(name, project).trainings) for name in study_files(project)}
+    assert (counts["pollution"], counts["pollution-200-epochs"], counts["pollution-reduced"]) == (730, 10, 39)
+    assert len(find_design("architecture", project).grid.points) == 25
