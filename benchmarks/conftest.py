@@ -2,7 +2,10 @@
 
 import pytest
 
-OPTIONAL = {"cifar10": "[--robust-data cifar10=PATH]", "imagenet": "--robust-data imagenet=PATH"}
+OPTIONAL = {
+    **dict.fromkeys(("cifar10", "architecture", "pollution", "full_studies"), "[--robust-data cifar10=PATH]"),
+    "imagenet": "--robust-data imagenet=PATH",
+}
 LEFT_OUT = pytest.StashKey[set[str]]()
 
 
