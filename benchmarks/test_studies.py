@@ -6,7 +6,6 @@ The bounds are the papers' findings, with room for a smaller network and a short
 import pytest
 
 
-
 def check_clean_accuracy(study):
     for sweep in study.sweeps:
         assert sweep.doses[0].clean_accuracy.mean >= 0.9, sweep.recipe
@@ -18,7 +17,9 @@ def check_pollution(study, corruption):
     assert tenth.clean_cost <= 0.05
 
 
-each_corruption = pytest.mark.parametrize("corruption", ["gaussian_noise", "salt_and_pepper", "gaussian_blur"])
+each_corruption = pytest.mark.parametrize(
+    "corruption", ["gaussian_noise", "salt_and_pepper", "gaussian_blur"]
+)
 
 
 @pytest.mark.architecture

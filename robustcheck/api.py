@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterable, Mapping
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
@@ -24,11 +24,23 @@ from robustcheck.settings import Settings, StrPath
 class Evaluation:
     """`cells` are like the `robustness` fixture; `summaries`, by model name, like `robustness_summary`."""
 
-    def __init__(self, summaries: list[Summary], journal: Journal) -> None:
-        self.summaries = {summary.model: summary for summary in summaries}
-        self.cells = [cell for summary in summaries for cell in summary.cells]
+    def __init__(self, journal: Journal) -> None:
+        self.summaries: dict[str, Summary] = {}
+        self.cells: list[Cell] = []
         self._journal = journal
         self._results = Results()
+
+    def _add(self, summary: Summary, lazily: bool) -> None:
+        self.summaries[summary.model] = summary
+        self.cells += summary.cells
+        for cell in [] if lazily else summary.cells:
+            cell.complete()
+            self._results.add(self._journal.entry([(summary, cell)]))
+
+    def _write_stopped(self, folder: Path, error: BaseException) -> None:
+        """The last run's report must not stay in place of this one's."""
+        with suppress(RobustcheckError):  # The first error says more.
+            write_report(self._results.stopped_by(error), folder, self._results.flipped)
 
     def to_dict(self) -> Record:
         """What results.json holds. A cell or summary that has been checked counts as a test."""
@@ -130,16 +142,16 @@ def evaluate(
         )
     ) as settings:
         run = Run(settings)
+        evaluation = Evaluation(Journal(run))
         run.workshop.plan(len(specs), len(specs) * len(grid.points))
-        images = run.data(data)
-        summaries = []
-        for spec in specs:
-            summaries.append(run.summary(spec, images, grid))
-            if not quick:
-                summaries[-1].finish()
-        evaluation = Evaluation(summaries, Journal(run))
-        if not quick:
-            evaluation.to_dict()  # The record is of the models as they are now.
+        try:
+            images = run.data(data)
+            for spec in specs:
+                evaluation._add(run.summary(spec, images, grid), lazily=quick)
+        except BaseException as error:
+            if report is not None:
+                evaluation._write_stopped(Path(report), error)
+            raise
     if report is not None:
         evaluation.write(report)
     return evaluation

@@ -174,6 +174,19 @@ def test_compare_does_not_pass_what_it_cannot_compare(command, more, words):
     command(*RUN, more, "--report=new")
     code, printed = command("compare", "old", "new", "--max-drop=0.9")
     assert (code, words in " ".join(printed.split())) == (1, True)
+    assert command("compare", "new", "old", "--max-drop=0.9")[0] == 1
+
+
+def test_drawing_an_older_file_leaves_the_newer_results(command, project):
+    command(*RUN, "--report=out")
+    shutil.copy(STORED / "results-1.json", project / "out/before.json")
+    before = results()
+    assert (command("report", "out/before.json")[0], results()) == (2, before)
+
+
+def test_a_module_that_exits_is_no_pass(command, project):
+    (project / "script.py").write_text("raise SystemExit(0)")
+    assert command("run", "--model=script:Net", *GRID, "--min-index=0.5")[0] == 2
 
 
 def test_preview(command, project):

@@ -20,6 +20,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return UNUSABLE
     except KeyboardInterrupt:
         return INTERRUPTED
-    except Exception:  # Python's own exit code would read as a bound that failed.
+    except (Exception, SystemExit):  # Python's own exit codes would read as a verdict.
         traceback.print_exc()
         return BROKEN

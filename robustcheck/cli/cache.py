@@ -16,6 +16,8 @@ def main(options: Namespace) -> bool:
         if options.action == "clear" and (root / FOLDER).is_dir():
             prune(root / FOLDER, -1)
         if options.action == "clear" and options.checkpoints:
+            for path in root.glob("checkpoints/*-????????????????.unfinished"):
+                path.unlink()
             for path in root.glob("checkpoints/*.safetensors"):
                 # The folder may be one that the user shares with their own weights.
                 with path.open("rb") as file:

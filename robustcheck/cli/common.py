@@ -28,23 +28,22 @@ def configuration(options: Namespace) -> Configuration:
 @contextmanager
 def reported(project: Configuration) -> Iterator[Results]:
     """Print and write the results however the run ends: the last run's green report must not stay."""
-    results, partial, errors = Results(), [], []
+    results, stop = Results(), None
     if folder := project.location("report"):
         check_report_folder(folder)
     try:
         with closing(project.settings):
             yield results
-    except KeyboardInterrupt:
-        partial.append("the run was interrupted")
-        raise
-    except Exception as error:
-        errors.append((str(error).splitlines() or [type(error).__name__])[0])
+    except BaseException as error:
+        stop = error
         raise
     finally:
-        document = results.document(partial, errors)
+        document = results.stopped_by(stop) if stop else results.document()
         if document["cells"]:
             print(*terminal_lines({**document, "errors": []}, markup), sep="\n")
-        for line in publish(document, folder, results.flipped, project.here):
+        for line in publish(
+            document, folder, results.flipped, project.here, project.settings if document["cells"] else None
+        ):
             print(line)
 
 
@@ -55,6 +54,10 @@ def users_module(name: str) -> ModuleType:
         return import_module(name)
     except (ImportError, TypeError, ValueError) as error:
         raise RobustcheckError(f"Cannot import {name!r} from {here}: {error}.") from error
+    except SystemExit:
+        raise RobustcheckError(
+            f'Importing {name!r} ends the program. Put its script under if __name__ == "__main__".'
+        ) from None
 
 
 def is_users_code(source: str) -> bool:

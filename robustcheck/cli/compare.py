@@ -23,7 +23,7 @@ def main(options: Namespace) -> bool:
             raise RobustcheckError(
                 "--max-drop needs full runs, and these hold estimates. Run without --quick."
             )
-        moves, problems, added = compare(old, new)
+        moves, problems = compare(old, new)
     if not moves:
         raise RobustcheckError("\n".join(["The two files have no cell to compare.", *problems[:3]]))
     level = 0.05 / len(moves)
@@ -56,7 +56,11 @@ def main(options: Namespace) -> bool:
         )
     lines = ["* marks a change beyond noise: McNemar's test, at 5% over all rows.", *problems[:10]]
     lines += [f"{len(problems) - 10} more cannot be compared."] * (len(problems) > 10)
-    lines += [f"Only in the second file: {added}."] * (added > 0)
+    for which, document in (("first", old), ("second", new)):
+        lines += [
+            f"The {which} run is not whole: {why}"
+            for why in (*document["partial_reasons"], *document["errors"])
+        ]
     lines += ["Quick runs are compared on the images that both got to."] * has_estimates(old, new)
     failed = sum(map(has_failed, moves))
     if limit is not None:

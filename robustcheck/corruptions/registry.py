@@ -32,6 +32,10 @@ class Corruption:
     # A user's corruption brings its own. A built-in one's are in the suites.
     severities: tuple[object, ...] = ()
 
+    @property
+    def is_built_in(self) -> bool:
+        return inspect.isfunction(self.function)  # A user's is wrapped in a guard.
+
     def parameters(self, value: object) -> dict[str, Any]:
         """Check one strength: a mapping, a tuple in the signature's order, or a lone value."""
         names = list(self.rules.model_fields)

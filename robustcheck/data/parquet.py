@@ -18,12 +18,21 @@ _IMAGES = ("image", "img")
 _LABELS = ("label", "labels", "fine_label", "class")
 
 
-def parquet_files(folder: Path) -> list[Path]:
-    """A folder's files, or where it holds several splits, those of the held-out one."""
+def parquet_splits(folder: Path) -> dict[str, list[Path]]:
     splits: dict[str, list[Path]] = {}
     for file in sorted([*folder.glob("*.parquet"), *folder.glob("data/*.parquet")]):
         split = re.match(r"train|test|val|", file.name.lower())
         splits.setdefault(split[0] if split else "", []).append(file)
+    return splits
+
+
+def parquet_files(folder: Path, split: str) -> list[Path]:
+    """A folder's files, or where it holds several splits, those for training or the held-out ones."""
+    splits = parquet_splits(folder)
+    if split == "train" and "train" in splits:
+        return splits["train"]
+    if split == "train" and splits.keys() - {""}:
+        raise RobustcheckError(f"{folder} holds only held-out splits, and training needs train-*.parquet.")
     if len(splits) > 1:
         splits.pop("train", None)
     if len(splits) > 1:

@@ -14,7 +14,7 @@ from robustcheck.data.folders import read_folder
 from robustcheck.data.imageset import ImageSet
 from robustcheck.data.listings import read_listing
 from robustcheck.data.named import Split
-from robustcheck.data.parquet import parquet_files, read_parquet
+from robustcheck.data.parquet import parquet_files, parquet_splits, read_parquet
 from robustcheck.errors import RobustcheckError, unknown
 from robustcheck.settings import Settings
 
@@ -49,14 +49,16 @@ def open_data(source: object, settings: Settings, split: Split = "test") -> Imag
         raise unknown("data", str(source), [*named.NAMES, *settings.data_paths], advice)
     # Reports are shared, so they name the data without the machine's own folders.
     inside = path.is_relative_to(settings.root)
-    return _open_path(path, path.relative_to(settings.root).as_posix() if inside else path.name)
+    return _open_path(path, path.relative_to(settings.root).as_posix() if inside else path.name, split)
 
 
 def has_test_split(source: str, settings: Settings) -> bool:
     if source not in settings.data_paths:
         return source in named.NAMES
     path = settings.path(settings.data_paths[source])
-    return not (path / "train").is_dir() or any((path / title).is_dir() for title in _SPLIT_FOLDERS["test"])
+    if (path / "train").is_dir():
+        return any((path / title).is_dir() for title in _SPLIT_FOLDERS["test"])
+    return len(parquet_splits(path)) in (0, 2)  # A publisher's archive has both.
 
 
 def _open_located(name: str, path: Path, split: Split) -> ImageSet:
@@ -69,26 +71,26 @@ def _open_located(name: str, path: Path, split: Split) -> ImageSet:
     for title in _SPLIT_FOLDERS[split]:
         if (path / title).is_dir():
             return read_folder(path / title, name)
-    if split == "train":
+    if split == "train" and "train" not in parquet_splits(path):
         raise RobustcheckError(
             f"Training on {name!r} needs a train/ folder in {path}, beside test/. "
             "Without one, all the images there are held out for the gate."
         )
-    return _open_path(path, name)
+    return _open_path(path, name, split)
 
 
 def _exists(path: Path) -> bool:
     return path.exists() or (path.suffix == ".parquet" and any(path.parent.glob(path.name)))
 
 
-def _open_path(path: Path, name: str) -> ImageSet:
+def _open_path(path: Path, name: str, split: Split) -> ImageSet:
     if path.is_dir():
-        files = parquet_files(path)
         # A table of notes may lie among class folders.
         classes = any(
             entry.is_dir() and entry.name != "data" and entry.name[0] != "." for entry in path.iterdir()
         )
-        return read_parquet(files, name) if files and not classes else read_folder(path, name)
+        files = [] if classes else parquet_files(path, split)
+        return read_parquet(files, name) if files else read_folder(path, name)
     match path.suffix.lower():
         case ".npz":
             return read_npz(path, name)

@@ -1,6 +1,5 @@
 """One model's passes over one set of images. No image goes through a pass twice, in any run."""
 
-import inspect
 import json
 import time
 import uuid
@@ -179,7 +178,7 @@ class Passes:
         if treatment is None or self._archive:
             # An archive's images go in as they are, so the content of each says all.
             done: object = treatment and f"archive {treatment.key}"
-        elif inspect.isfunction(treatment.corruption.function):
+        elif treatment.corruption.is_built_in:
             done = treatment.key, treatment.corruption.is_random and self._workshop.settings.seed
         else:  # Nothing shows that a user's corruption is the one that it was.
             return _Pass(rows, known, None)

@@ -1,9 +1,10 @@
-"""Keeping a GPU busy: batches are made ahead of the model, and scores are fetched behind it."""
+"""Keeping a device busy: lanes of cores with a batch each, or batches made ahead of a GPU."""
 
 import os
 from collections import deque
-from collections.abc import Callable, Generator, Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager
 from functools import cache
 from typing import TypeVar
 
@@ -14,10 +15,32 @@ Item = TypeVar("Item")
 Made = TypeVar("Made")
 
 
+@contextmanager
+def lane_pool(lanes: int) -> Iterator[ThreadPoolExecutor]:
+    """Workers that share torch's threads evenly."""
+    threads = torch.get_num_threads()
+    try:
+        yield _pool(lanes, threads // lanes, os.getpid())
+    finally:
+        torch.set_num_threads(threads)  # A worker's setting also becomes that of threads yet to start.
+
+
+@cache
+def _pool(workers: int, threads: int | None, process: int) -> ThreadPoolExecutor:
+    """Kept from pass to pass, with each worker's memory and kernels. A forked process needs its own."""
+
+    def start() -> None:
+        if threads:
+            torch.get_num_threads()  # A thread's first call takes on the common setting.
+            torch.set_num_threads(threads)
+
+    return ThreadPoolExecutor(workers, "robustcheck", start)
+
+
 def ahead(
     pool: ThreadPoolExecutor, make: Callable[[Item], Made], items: Iterable[Item], depth: int
 ) -> Generator[Made]:
-    """Like pool.map, but with at most `depth` results waiting. It shuts the pool down when it is closed."""
+    """Like pool.map, but with at most `depth` results waiting. Once it is closed, nothing of it runs."""
     waiting: deque[Future[Made]] = deque()
     try:
         for item in items:
@@ -27,7 +50,7 @@ def ahead(
         while waiting:
             yield waiting.popleft().result()
     finally:
-        pool.shutdown(cancel_futures=True)
+        wait([future for future in waiting if not future.cancel()])
 
 
 def overlapped(
@@ -45,7 +68,7 @@ def overlapped(
             return item, prepare(item), side.record_event()
 
     workers = min(8, os.cpu_count() or 1)
-    batches = ahead(ThreadPoolExecutor(workers), make, items, workers)
+    batches = ahead(_pool(workers, None, os.getpid()), make, items, workers)
     behind: deque[tuple[Tensor, torch.cuda.Event]] = deque()
     try:
         for item, inputs, ready in batches:

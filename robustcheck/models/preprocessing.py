@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any
 
 import torch
@@ -83,10 +84,14 @@ class Preprocessing:
                 # antialias=True selects Pillow's kernels, which models are trained with.
                 batch = interpolate(batch, self.input_size, mode=self.interpolation, antialias=True)
                 batch.clamp_(0, 255)
-        mean, std = torch.tensor([self.mean, self.std], dtype=batch.dtype, device=batch.device)[
-            ..., None, None
-        ]
+        mean, std = _on_device(tuple(self.mean), tuple(self.std), batch.device)
         return batch.div_(255).sub_(mean[: batch.shape[1]]).div_(std[: batch.shape[1]])
+
+
+@lru_cache(maxsize=64)
+def _on_device(mean: tuple[float, ...], std: tuple[float, ...], device: torch.device) -> Tensor:
+    """Copying them for each batch would make the host wait for a GPU."""
+    return torch.tensor([mean, std], dtype=torch.float32, device=device)[..., None, None]
 
 
 def pair(size: int | Sequence[int]) -> Size:

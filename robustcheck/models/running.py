@@ -3,7 +3,6 @@
 import threading
 import time
 from collections.abc import Callable, Generator, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 
 import numpy as np
@@ -16,7 +15,7 @@ from robustcheck.data.store import Pixels
 from robustcheck.digests import digest
 from robustcheck.errors import RobustcheckError
 from robustcheck.models.devices import borrowed, computing_in, true_fp32
-from robustcheck.models.feeding import ahead, overlapped
+from robustcheck.models.feeding import ahead, lane_pool, overlapped
 from robustcheck.models.loaded import LoadedModel
 from robustcheck.models.outputs import agree, near_ties, scores_in
 from robustcheck.models.runtimes import Function, OnnxModel, onnx_runtime
@@ -201,7 +200,7 @@ class Runner:
         elif lanes == 1:
             yield from map(run, starts)
         else:
-            with _lane_pool(lanes) as pool:
+            with lane_pool(lanes) as pool:
                 yield from ahead(pool, run, starts, lanes + 1)
 
     def _forward(self, inputs: Tensor) -> Tensor:
@@ -260,17 +259,5 @@ class Runner:
                     seconds = time.perf_counter() - started
                     return best_stand_in(self._model.module, traced, inputs, truth, seconds, threads // lanes)
 
-            with _lane_pool(lanes) as pool:
+            with lane_pool(lanes) as pool:
                 self._stand_in = pool.submit(look).result()
-
-
-@contextmanager
-def _lane_pool(lanes: int) -> Iterator[ThreadPoolExecutor]:
-    threads = torch.get_num_threads()
-    try:
-        with ThreadPoolExecutor(
-            lanes, initializer=torch.set_num_threads, initargs=(threads // lanes,)
-        ) as pool:
-            yield pool
-    finally:
-        torch.set_num_threads(threads)

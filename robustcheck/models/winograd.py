@@ -64,7 +64,7 @@ def convolve_into(result: Tensor, maps: Tensor, kernel: Tensor, bias: Tensor | N
         if bias is not None:
             products[7] += bias  # The value at (1, 1) enters all 16 outputs with a weight of 1.
         outputs = torch.matmul(_OUTPUT, (_OUTPUT @ products.view(6, -1)).view(4, 6, -1))
-        whole = _whole_tiles(target)
+        whole = _whole_tiles(target, keep=False)
         _by_tile(whole).copy_(outputs.view(_by_tile(whole).shape))
         if whole is not target:
             target.copy_(whole[:, : target.shape[1], : target.shape[2]])
@@ -119,9 +119,16 @@ def _overlaid(strips: Tensor) -> Tensor:
     return result
 
 
-def _whole_tiles(part: Tensor) -> Tensor:
-    below, beside = -part.shape[1] % 4, -part.shape[2] % 4
-    return pad(part, (0, 0, 0, beside, 0, below)) if below or beside else part
+def _whole_tiles(part: Tensor, keep: bool = True) -> Tensor:
+    count, height, width, channels = part.shape
+    below, beside = -height % 4, -width % 4
+    if not (below or beside):
+        return part
+    return (
+        pad(part, (0, 0, 0, beside, 0, below))
+        if keep
+        else part.new_empty(count, height + below, width + beside, channels)
+    )
 
 
 def _by_tile(whole: Tensor) -> Tensor:

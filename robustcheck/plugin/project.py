@@ -26,7 +26,7 @@ class Project:
         self.config = config
         self.has_gates = False
         self._designs: dict[str, Design] = {}
-        self._studies: dict[Design, StudyRun] = {}
+        self.studies: dict[Design, StudyRun] = {}
 
     @cached_property
     def root(self) -> Path:
@@ -69,7 +69,7 @@ class Project:
     def study(self, design: Design) -> StudyRun:
         from robustcheck.studies.running import StudyRun
 
-        return self._studies.setdefault(design, StudyRun(self.run, design))
+        return self.studies.setdefault(design, StudyRun(self.run, design))
 
     def rerun_command(self, item: pytest.Item) -> str:
         """Runs one test as this run did."""

@@ -53,6 +53,10 @@ class Reporter:
             or config.getoption("setuponly", False)
         ):
             return
+        # An interrupted test makes no report, and a study's may have hours of trainings behind it.
+        for study in self._project.studies.values():
+            for entry in study.entries:
+                self._results.add(entry)
         errors = [
             *self._errors,
             *self._results.conflicts,
@@ -78,9 +82,9 @@ class Reporter:
         if folder or self._results.tests:
             from robustcheck.reporting.folder import publish
 
-            self._closing += publish(
-                document, folder, self._results.flipped, self._config.invocation_params.dir
-            )
+            project = self._project.configuration
+            settings = project.settings if document["cells"] else None  # They may be what stopped the run.
+            self._closing += publish(document, folder, self._results.flipped, project.here, settings)
 
     def _save(self, document: Record, exitstatus: pytest.ExitCode) -> None:
         if path := self._project.configuration.location("save_baseline"):

@@ -17,8 +17,7 @@ class Move(NamedTuple):
 
 class Comparison(NamedTuple):
     moves: list[Move]
-    problems: list[str]  # for each old cell that could not be compared
-    added: int
+    problems: list[str]  # for each cell that could not be compared
 
 
 def compare(old: Record, new: Record) -> Comparison:
@@ -61,7 +60,10 @@ def compare(old: Record, new: Record) -> Comparison:
                     Paired.of(first.on(images), second.on(images)),
                 )
             )
-    return Comparison(moves, problems, len(by_name.keys() - map(str, before.values())))
+    known = {*map(str, before.values())}
+    return Comparison(
+        moves, problems + [f"{name} is only in the second file." for name in by_name if name not in known]
+    )
 
 
 def has_estimates(*documents: Record) -> bool:

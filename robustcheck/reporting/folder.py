@@ -7,12 +7,14 @@ from pathlib import Path
 
 from robustcheck.digests import digest
 from robustcheck.errors import RobustcheckError
+from robustcheck.evaluation.cache import Cache
 from robustcheck.files import json_by_lines, opening_of, signed_png, write_atomically
 from robustcheck.reporting import markdown, spreadsheet
 from robustcheck.reporting.blocks import Picture
 from robustcheck.reporting.page import html_report
 from robustcheck.reporting.plots import plots
 from robustcheck.reporting.results import Record
+from robustcheck.settings import Settings
 
 # GitHub drops a larger summary whole.
 SUMMARY_LIMIT = 1024 * 1024
@@ -44,7 +46,10 @@ def check_report_folder(folder: Path) -> None:
 
 
 def write_report(
-    document: Record, folder: Path, flipped: Mapping[str, list[Record]] | None = None
+    document: Record,
+    folder: Path,
+    flipped: Mapping[str, list[Record]] | None = None,
+    cache: Cache | None = None,
 ) -> list[str]:
     """Gives a line for each file that was in the way."""
     check_report_folder(folder)
@@ -68,7 +73,7 @@ def write_report(
             (folder / "report.html").unlink(missing_ok=True)
         pictures = [
             picture
-            for picture, is_new in _pictures(document, folder)
+            for picture, is_new in _pictures(document, folder, cache)
             if not is_new or write(picture.file, picture.png)
         ]
         for path in folder.glob("plots/*.png"):
@@ -83,26 +88,36 @@ def write_report(
     return skipped
 
 
-def _pictures(document: Record, folder: Path) -> Iterator[tuple[Picture, bool]]:
+def _pictures(document: Record, folder: Path, cache: Cache | None) -> Iterator[tuple[Picture, bool]]:
     """A plot whose figures are as they were is not drawn again, so a cached run loads no matplotlib."""
     drawing = Path(__file__).with_name("drawing.py").read_text("utf-8")
     for plot in plots(document):
         file, mark = f"plots/{plot.file}.png", f"{_SIGNATURES['.png']} {digest(plot, drawing)}"
         if mark.encode() in opening_of(folder / file):
             yield Picture(file, plot.caption, (folder / file).read_bytes()), False
-        else:
+            continue
+        if not (png := cache.read(mark) if cache else None):
             from robustcheck.reporting.drawing import draw
 
-            yield Picture(file, plot.caption, signed_png(draw(plot), mark)), True
+            png = signed_png(draw(plot), mark)
+            if cache:
+                cache.write(mark, png)
+        yield Picture(file, plot.caption, png), True
 
 
 def publish(
-    document: Record, folder: Path | None, flipped: Mapping[str, list[Record]], here: Path
+    document: Record,
+    folder: Path | None,
+    flipped: Mapping[str, list[Record]],
+    here: Path,
+    settings: Settings | None = None,
 ) -> list[str]:
     """Write all that a gate leaves behind, and give the lines that say where it is."""
     lines = _write_job_summary(document)
     if folder:
-        lines += write_report(document, folder, flipped)
+        lines += write_report(
+            document, folder, flipped, Cache(settings) if settings and settings.cache else None
+        )
         shown = folder.relative_to(here) if folder.is_relative_to(here) else folder
         lines.append(f"Report: {shown / 'report.md'}")
         lines.append(

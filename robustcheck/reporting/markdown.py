@@ -79,4 +79,5 @@ _MARKUP = re.compile(r"[\\`*\[\]|&~$#@]|(?<![^\W_])_|_(?![^\W_])|<(?! )|(?<! )>|
 
 def _text(value: str) -> str:
     """Keep a user's words from acting as markup, HTML, a link or a mention."""
-    return _MARKUP.sub(r"\\\g<0>", one_line(value))
+    # GitHub finds mentions after it has taken the backslashes off.
+    return re.sub(r"@(?=\w)|#(?=\d)", r"\g<0><!---->", _MARKUP.sub(r"\\\g<0>", one_line(value)))

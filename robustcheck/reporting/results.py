@@ -105,6 +105,12 @@ class Results:
             "subjects": [{**each, **self._work(key)} for key, each in self._records["subjects"].items()],
         }
 
+    def stopped_by(self, error: BaseException) -> Record:
+        """The document of a run that got no further."""
+        if isinstance(error, KeyboardInterrupt):
+            return self.document(partial=["the run was interrupted"])
+        return self.document(errors=[(str(error).splitlines() or [type(error).__name__])[0]])
+
     def _work(self, subject: str) -> Record:
         parts = [each for each in self._records["work"].values() if each["subject"] == subject]
         return {

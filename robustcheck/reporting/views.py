@@ -89,12 +89,14 @@ class GridView:
 
 
 def grid_views(document: Record) -> list[GridView]:
-    """A study of several trainings a recipe is told by its means, so those have no views."""
-    subjects = subjects_of(document)
-    studies = (each["members"] for each in document.get("studies", []))
-    averaged = {
-        m["subject"] for each in studies if len(each) > len({m["recipe"] for m in each}) for m in each
-    }
+    """A study with pollution, or with many trainings, is told by its means, so those have no views."""
+    subjects, averaged = subjects_of(document), set[str]()
+    for study in document.get("studies", []):
+        members = [member["subject"] for member in study["members"]]
+        if study["trainings"] > 12 or any(
+            subjects[each]["training"]["recipe"]["pollution"] for each in members
+        ):
+            averaged |= set(members)
     cells = {cell["id"]: cell for cell in document["cells"]}
     return [
         GridView(

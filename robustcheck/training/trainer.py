@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -73,9 +73,12 @@ def _started(
     name: str, recipe: Recipe, store: ImageStore, device: torch.device
 ) -> Iterator[tuple["_Training", Forward]]:
     material = Material(name, recipe, store)
-    with seeded(device, recipe.seed), torch.enable_grad(), _repeatable():
+    # A CUDA graph is captured on the current device.
+    current = torch.cuda.device(device) if device.type == "cuda" else nullcontext()
+    with current, seeded(device, recipe.seed), torch.enable_grad(), _repeatable():
         training = _Training(name, recipe, material, device)
-        with accelerated(training.module, device, training.precision) as forward:
+        usual_batch = round(len(training.images) / training.steps)
+        with accelerated(training.module, device, training.precision, usual_batch) as forward:
             yield training, forward
 
 

@@ -11,17 +11,14 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from robustcheck.models import winograd
+from robustcheck.models.feeding import lane_pool
 
 
 @contextmanager
 def wide_convolutions() -> Iterator[TorchFunctionMode]:
     # Its steps are too small to share among cores, so each core takes a part of the batch.
-    threads = torch.get_num_threads()
-    try:
-        with ThreadPoolExecutor(threads, initializer=torch.set_num_threads, initargs=(1,)) as pool:
-            yield _Mode(pool, threads)
-    finally:
-        torch.set_num_threads(threads)
+    with lane_pool(lanes := torch.get_num_threads()) as pool:
+        yield _Mode(pool, lanes)
 
 
 class _Mode(TorchFunctionMode):

@@ -2,9 +2,11 @@
 
 from pathlib import Path
 
+import numpy as np
 import torch
 from filelock import FileLock
 
+from robustcheck.corruptions.treatment import Treatment
 from robustcheck.data.imageset import NO_DIGEST, ImageSet
 from robustcheck.data.sources import has_test_split, open_data
 from robustcheck.data.store import ImageStore
@@ -47,7 +49,7 @@ class Zoo:
             )
 
     def checkpoint(self, title: str, recipe: Recipe) -> Path:
-        keys = [each.treatment.key for each in recipe.pollution]
+        keys = [_identity(each.treatment) for each in recipe.pollution]
         # Keys left at their defaults stay out, so that a key added to the format retrains nothing.
         key = digest(
             recipe.record(exclude_defaults=True),
@@ -83,3 +85,11 @@ class Zoo:
                 f"{path} was damaged as it was written. Check the disk that holds the cache."
             )
         return model
+
+
+def _identity(treatment: Treatment) -> str:
+    """A user can edit a corruption and leave its version, so theirs is also known by what it does."""
+    if treatment.corruption.is_built_in:
+        return treatment.key
+    images = torch.from_numpy(np.random.default_rng(0).integers(0, 256, (4, 3, 64, 64), np.uint8))
+    return f"{treatment.key} {digest(treatment.apply(images, 0).numpy())}"

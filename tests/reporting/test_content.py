@@ -1,5 +1,6 @@
 import csv
 import re
+import shutil
 from contextlib import suppress
 
 import numpy as np
@@ -240,3 +241,22 @@ def test_the_terminal_fits_eighty_columns(length, severities):
             cell.check(min_index=2)
     assert max(map(len, str(evaluation).splitlines())) <= 80
     assert str(evaluation).count("!100.0 1.00") == severities
+
+
+def test_an_evaluation_that_breaks_replaces_the_last_report(project):
+    robustcheck.evaluate([tint(name="earlier")], tinted(), NOISE, report="out")
+    broken = tint(Then(lambda scores: scores / 0), name="broken")
+    with pytest.raises(robustcheck.RobustcheckError):
+        robustcheck.evaluate([tint(name="@first #1"), broken], tinted(), NOISE, report="out")
+    text = (project / "out/report.md").read_text("utf-8")
+    assert ("report: failed" in text, "broken gave NaN" in text, "earlier" in text) == (True, True, False)
+    assert r"## \@<!---->first \#<!---->1 on arrays" in text
+
+
+def test_a_fresh_checkout_with_a_restored_cache_draws_nothing(gate, monkeypatch):
+    gate.write().run()
+    before = (gate.path / "out/plots/index-1.png").read_bytes()
+    shutil.rmtree(gate.path / "out")
+    monkeypatch.setattr(drawing, "draw", None)
+    gate.run().assert_outcomes(passed=4)
+    assert (gate.path / "out/plots/index-1.png").read_bytes() == before

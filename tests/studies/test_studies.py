@@ -155,3 +155,18 @@ def test_the_shipped_designs(project):
     counts = {name: len(find_design(name, project).trainings) for name in study_files(project)}
     assert (counts["pollution"], counts["pollution-200-epochs"], counts["pollution-reduced"]) == (730, 10, 39)
     assert len(find_design("architecture", project).grid.points) == 25
+
+
+def test_an_interrupted_test_still_reports_its_finished_trainings(gate, monkeypatch):
+    def stopping(name, *arguments):
+        if name.endswith("seed 1"):
+            raise KeyboardInterrupt
+        return train(name, *arguments)
+
+    write(gate.path)
+    train = trainer.train
+    monkeypatch.setattr(trainer, "train", stopping)
+    gate.write("def test_it(robustness_study): pass", **NO_GRID)
+    gate.pytester.runpytest_inprocess("--robust-report=out", no_reraise_ctrlc=True)
+    assert (gate.results["verdict"], len(gate.results["subjects"])) == ("partial", 3)
+    assert "3 of 6 trainings" in gate.report

@@ -251,3 +251,29 @@ def test_wide_convolutions_give_the_same_values_and_gradients(count, height, wid
         ]
     for ours, truth in zip(*found, strict=True):
         assert (ours - truth).abs().max() < 3e-5 * truth.abs().max()
+
+
+@pytest.mark.parametrize("data", ["splits", "named"])
+def test_a_folder_of_parquet_splits_trains_on_its_training_split(project, data):
+    arrow, parquet = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
+    set_up(project, RECIPE.replace('"train"', f'"{data}"'))
+    (project / "splits").mkdir()
+    for split, files in (("train", project.glob("train/*/*")), ("test", project.glob("val/*/00*"))):
+        rows = [{"image": file.read_bytes(), "label": file.parent.name} for file in sorted(files)]
+        parquet.write_table(arrow.Table.from_pylist(rows), project / f"splits/{split}-0.parquet")
+    (subject,) = robustcheck.evaluate(["zoo:tiny"], data, NOISE, data_paths={"named": "splits"}).to_dict()[
+        "subjects"
+    ]
+    assert (subject["training"]["images"], subject["images"]) == (60, 10)
+    (project / "splits/train-0.parquet").unlink()
+    with refused("only held-out splits|needs a train/ folder"):
+        first_cell("zoo:tiny", "val", data_paths={"named": "splits"})
+
+
+def test_editing_a_polluting_corruption_trains_again(project):
+    counts = []
+    for divisor in (2, 2, 3):
+        robustcheck.register_corruption(lambda image, sigma, by=divisor: image // by, name="mine")
+        trained(project, RECIPE + POLLUTION.replace("gaussian_noise", "mine"))
+        counts.append(len(stored(project)))
+    assert counts == [1, 1, 2]
