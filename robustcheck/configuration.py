@@ -67,6 +67,10 @@ class Configuration:
 
     @cached_property
     def settings(self) -> Settings:
+        if self.option("report_images") and not self.location("report"):
+            raise RobustcheckError(
+                "--robust-report-images needs a report to put them in. Give --robust-report DIR."
+            )
         located = {name: self.typed_path(path) for name, path in self.option("data_path") or []}
         return Settings(
             self.root,

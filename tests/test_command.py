@@ -67,6 +67,8 @@ def test_run_gives_the_plugins_cells_and_verdicts(gate, capsys):
         (["--min-accuracy=70"], 2, "a fraction from 0 to 1"),
         (["--max-drop=0.1"], 2, "needs a --baseline"),
         (["--baseline=b.json"], 2, "would check nothing"),
+        (["--report-images"], 2, "Give --report DIR"),
+        (["--model=net"], 2, "MODULE:CLASS"),
         (["--data=nowhere"], 2, "Unknown data 'nowhere'"),
         (["--data-path=vall=val"], 2, "Did you mean 'val'"),
         (["--model=tests.toys:Pur"], 2, "Did you mean 'Pure'"),

@@ -1,5 +1,6 @@
 """The `robustcheck` command. A command's module loads only when it runs, so --help answers at once."""
 
+import os
 import sys
 import traceback
 from collections.abc import Sequence
@@ -16,9 +17,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         return 0 if import_module(f"robustcheck.cli.{options.module}").main(options) else FAILED
     except RobustcheckError as error:
-        print(f"robustcheck {options.command}: {error}", file=sys.stderr)
+        # The messages are shared with the plugin, and name its options.
+        message = str(error).replace("--robust-data", "--data-path").replace("--robust-", "--")
+        print(f"robustcheck {options.command}: {message}", file=sys.stderr)
         return UNUSABLE
     except KeyboardInterrupt:
+        return INTERRUPTED
+    except BrokenPipeError:  # as under `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return INTERRUPTED
     except (Exception, SystemExit):  # Python's own exit codes would read as a verdict.
         traceback.print_exc()

@@ -39,12 +39,13 @@ def reported(project: Configuration) -> Iterator[Results]:
         raise
     finally:
         document = results.stopped_by(stop) if stop else results.document()
-        if document["cells"]:
-            print(*terminal_lines({**document, "errors": []}, markup), sep="\n")
-        for line in publish(
-            document, folder, results.flipped, project.here, project.settings if document["cells"] else None
-        ):
-            print(line)
+        lines = [*terminal_lines({**document, "errors": []}, markup)] if document["cells"] else []
+        settings = project.settings if document["cells"] else None  # They may be what stopped the run.
+        try:
+            lines += publish(document, folder, results.flipped, project.here, settings)
+        finally:
+            for line in lines:
+                print(line)
 
 
 def users_module(name: str) -> ModuleType:
@@ -81,6 +82,9 @@ def typed_models(options: Namespace, project: Configuration) -> list[Model] | No
         details["checkpoint"] = project.typed_path(details["checkpoint"])
 
     def source(text: str) -> object:
+        if ":" not in text and not text.lower().endswith(".onnx"):
+            kinds = ", ".join(f"{scheme}:NAME" for scheme in SCHEMES)
+            raise RobustcheckError(f"A model must be {kinds}, FILE.onnx or MODULE:CLASS, got {text!r}.")
         if not is_users_code(text):
             return project.typed_path(text) if text.lower().endswith(".onnx") else text
         module, _, name = text.partition(":")

@@ -111,4 +111,7 @@ def _check_ready(options: Namespace, project: Configuration, grid: Grid) -> None
     elif options.baseline and not drop:
         raise RobustcheckError("--baseline alone would check nothing. Give --max-drop too.")
     elif drop and not ((path := project.location("baseline")) and path.is_file()):
-        raise RobustcheckError("--max-drop needs a --baseline file. Make one with --save-baseline FILE.")
+        absent = f", and {path} is none" * bool(path)
+        raise RobustcheckError(
+            f"--max-drop needs a --baseline file{absent}. Make one with --save-baseline FILE."
+        )

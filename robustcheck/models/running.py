@@ -134,10 +134,11 @@ class Runner:
         if isinstance(self._model.module, Function | OnnxModel):
             self.opacity = "it is a function" if isinstance(self._model.module, Function) else "it has hooks"
             return None
+        largest = self._largest(torch.get_num_threads())
         noise = np.random.default_rng(0).integers(0, 256, (TRACED_IMAGES, 3, *self._size), np.uint8)
         try:
             with computing_in(self._device, self._precision):
-                self._trace = trace(self._model.module, self._inputs(noise, None))
+                self._trace = trace(self._model.module, self._inputs(noise, None), largest)
         except Opaque as reason:
             if isinstance(reason.__cause__, RuntimeError) and self._layout == torch.channels_last:
                 self._layout = torch.contiguous_format
@@ -154,15 +155,17 @@ class Runner:
             return 1
         return max(lanes for lanes in (1, 2, 3, 4) if threads % lanes == 0)
 
-    def _batch_size(self, count: int, lanes: int, threads: int) -> int:
+    def _largest(self, threads: int) -> int:
         budget = _CPU_PIXELS * threads if self._device.type == "cpu" else _GPU_PIXELS
         if self._stand_in:
             budget *= self._stand_in.appetite
         elif self._precision != "fp32":  # Each batch casts the weights anew.
             budget *= 2
-        most = max(1, min(budget // (self._size[0] * self._size[1]), self._largest_batch))
+        return max(1, min(budget // (self._size[0] * self._size[1]), self._largest_batch))
+
+    def _batch_size(self, count: int, lanes: int, threads: int) -> int:
         # Batches of one size, as many for each lane, leave no core idle.
-        batches = lanes * -(-count // (most * lanes))
+        batches = lanes * -(-count // (self._largest(threads) * lanes))
         return -(-count // batches)
 
     def _inputs(self, images: Pixels, change: Change | None) -> Tensor:

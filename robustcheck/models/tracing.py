@@ -49,8 +49,8 @@ def twin_of(module: nn.Module) -> nn.Module:
     return copy.deepcopy(module, {id(each): each for each in chain(module.parameters(), module.buffers())})
 
 
-def trace(module: nn.Module, inputs: Tensor) -> Trace:
-    """Raises `Opaque`, with the reason, for a module that cannot be traced."""
+def trace(module: nn.Module, inputs: Tensor, batch: int = 0) -> Trace:
+    """Raises `Opaque`, with the reason, if it cannot be traced. It gets up to `batch` images."""
     if has_hooks(module):
         raise Opaque("it has hooks")
     try:
@@ -65,11 +65,23 @@ def trace(module: nn.Module, inputs: Tensor) -> Trace:
         graph = recorder.finish(scores)
         if not agree(graph(inputs.clone()), scores):
             raise Opaque("part of its work is done outside torch")
+        if own and not _is_same_in_a_batch(twin, inputs, scores, batch):
+            raise Opaque("its scores depend on the size of the batch")
         # The source covers branches that a trace on so few images does not take.
         sources = [_source(kind) for kind in dict.fromkeys(map(type, own))]
         return Trace(graph, digest(graph.code, tensors_digest(recorder.tensors.values()), sources))
     except Exception as error:  # If the module itself is at fault, its pass will say so.
         raise Opaque(f"tracing it raised {type(error).__name__}") from error
+
+
+def _is_same_in_a_batch(module: nn.Module, inputs: Tensor, scores: Tensor, batch: int) -> bool:
+    """A user's code may take another way through a large batch, such as in chunks, which no trace shows."""
+    while batch > len(inputs):
+        rows = torch.arange(batch, device=inputs.device) % len(inputs)
+        with suppress(torch.OutOfMemoryError):  # Its passes will halve their batches too.
+            return agree(scores_in(module(inputs[rows]), batch, "it"), scores[rows])
+        batch //= 2
+    return True
 
 
 def surroundings(module: nn.Module) -> object:

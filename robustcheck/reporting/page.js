@@ -49,11 +49,11 @@ function showCell(id) {
     element("button", { onclick: () => dialog.close() }, "Close"),
     element("h2", { id: "cell-title" }, cell.title),
     element("p", {}, cell.sentence),
+    ...(pairs.length ? [element("h3", {}, "Right when clean, wrong when corrupted"), columns(...pairs)] : []),
     columns(
       table("Classes", ["Class", "Images", "Clean", "Corrupted", "Change, points"], classes, 1),
       table("Commonest confusions", ["Class", "Taken for", "Images"], mistakes, 2),
     ),
-    ...(pairs.length ? [element("h3", {}, "Right when clean, wrong when corrupted"), columns(...pairs)] : []),
   );
   dialog.showModal();
 }

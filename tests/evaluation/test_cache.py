@@ -4,6 +4,7 @@ import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -334,3 +335,20 @@ def test_one_new_image_is_no_batch_of_one(project):
     run(tint(Squeezing()))
     Image.fromarray(tinted(1, seed=5)[0][0]).save(project / "val/red/new.png")
     assert run(tint(Squeezing()))["cells"][0]["images"] == 61
+
+
+LIMITS = SimpleNamespace(chunk=10_000)
+
+
+class Chunking(Pure):
+    def forward(self, images):
+        first, *rest = map(super().forward, images.split(LIMITS.chunk))
+        return torch.cat([first, *(scores.flip(1) for scores in rest)])
+
+
+def test_a_way_that_only_large_batches_take_meets_no_stale_outcome(monkeypatch):
+    assert [images_run(run(tint(Chunking()), tinted())) for _ in range(2)] == [180, 0]
+    monkeypatch.setattr(LIMITS, "chunk", 16)
+    document = run(tint(Chunking()), tinted())
+    assert document["cells"] == run(tint(Chunking()), tinted(), cache=False)["cells"]
+    assert document["subjects"][0]["not_cached"] == "its scores depend on the size of the batch"
