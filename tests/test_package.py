@@ -15,6 +15,13 @@ def test_the_wheel_holds_one_package_and_finds_its_recipes(pytestconfig, tmp_pat
         "pytest_robustcheck",
         "robustcheck",
     ]
+    needed = [
+        "reporting/page.js",
+        "reporting/page.css",
+        "cli/workflow.yml",
+        "model_zoo/studies/pollution.toml",
+    ]
+    assert all((tmp_path / "site/robustcheck" / name).is_file() for name in needed)
     code = (
         "import pathlib, robustcheck.training.recipe as r;"
         "print(r.__file__, r.find_recipe('digits-resnet18', pathlib.Path('nowhere')).architecture)"

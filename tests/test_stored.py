@@ -7,6 +7,7 @@ import robustcheck
 from robustcheck.evaluation.run import Run
 from robustcheck.reporting.markdown import markdown_report
 from robustcheck.settings import Settings
+from robustcheck.studies.design import find_design
 from robustcheck.training.recipe import read_recipe
 from robustcheck.training.store import load_trained
 from tests.toys import NOISE, tint, tinted, write_folders
@@ -38,3 +39,9 @@ def test_checkpoint_1(project):
 
     model = load_trained("tiny", STORED / "checkpoint-1.safetensors")
     assert Run(Settings(project)).subject(model, write_folders(project)).clean.accuracy == 1
+
+
+def test_study_1(project):
+    trainings = find_design(STORED / "study-1.toml", project).trainings
+    (pollution,) = trainings[-1].recipe.pollution
+    assert (len(trainings), pollution.parameters, pollution.redraw) == (6, {"sigma": 0.5}, True)

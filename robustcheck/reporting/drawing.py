@@ -1,7 +1,6 @@
 """Drawing a plot with matplotlib.
 
-Margins are set by hand, and no axis is asked to find its own ticks twice: an automatic layout would double
-the time that a gate spends here.
+Margins are set by hand: an automatic layout would draw each plot twice.
 """
 
 import math
@@ -17,7 +16,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from PIL import Image
 
-from robustcheck.reporting.plots import Chart, Plot, Shading
+from robustcheck.reporting.plots import PERCENT, Chart, Plot, Shading
 from robustcheck.reporting.views import shortened
 
 # Okabe and Ito's colours, without the yellow that white hides. Markers and dashes tell lines apart as well.
@@ -121,7 +120,7 @@ def _measures(panel: Chart | Shading, across: int) -> tuple[float, ...]:
         )
     if panel.rows:
         return longest + 0.3, 5.5, 0.15, max(1.2, len(panel.rows) * (0.2 + 0.06 * len(panel.lines))), 0.6
-    return (0.65, 1.65, 0.35, 1.5, 0.5) if across > 2 else (0.75, 3.7, 0.35, 2.4, 0.55)
+    return (0.65, 1.65, 0.35, 1.5, 0.5) if across > 2 else (0.85, 3.7, 0.35, 2.4, 0.55)
 
 
 def _chart(axes: Axes, chart: Chart, names: list[str]) -> dict[str, Any]:
@@ -157,7 +156,7 @@ def _chart(axes: Axes, chart: Chart, names: list[str]) -> dict[str, Any]:
     else:
         axes.set(xlabel=chart.x_label, ylabel=chart.y_label, ylim=chart.y_range)
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10]))
-        if chart.y_range:
+        if chart.y_range == PERCENT:
             axes.set_yticks([0, 25, 50, 75, 100])
         axes.grid(axis="y")
     return handles

@@ -15,6 +15,7 @@ from robustcheck.reporting.views import GridView, cell_name, grid_views
 # More would not be legible.
 MOST_MODELS = 12
 MOST_CLASSES = 12
+PERCENT = (0.0, 102.0)
 
 
 class Line(NamedTuple):
@@ -113,7 +114,7 @@ def _accuracy(rivalry: Rivalry, corruption: str) -> Chart:
             (100 * low, 100 * high) for low, high in (cell["accuracy_interval"] for cell in cells.values())
         ]
         lines.append(Line(view.grid["model"], [*cells], heights, band))
-    return Chart(corruption, "severity (0 is clean)", "accuracy, %", lines, (0, 102))
+    return Chart(corruption, "severity (0 is clean)", "accuracy, %", lines, PERCENT)
 
 
 def _heat_map(view: GridView) -> Shading:
@@ -206,4 +207,8 @@ def _pollution(found: list[Sweep]) -> list[Chart]:
             charts.append(
                 Chart(f"{name} on {images} test images", "training images polluted, %", label, lines)
             )
+        # One scale for both, or a tenth of a point on the clean images would look like a collapse.
+        top = max(high for chart in charts[-2:] for line in chart.lines for _, high in line.band or [])
+        span = PERCENT if name == "accuracy" else (0, 1.05 * top or 1)
+        charts[-2:] = [chart._replace(y_range=span) for chart in charts[-2:]]
     return charts
