@@ -6,9 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import hypergeom
 
+import robustcheck
 from robustcheck.data.imageset import ImageSet
 from robustcheck.gates import early
-from tests.toys import images_run, tinted
+from tests.toys import NOISE, Tint, images_run, tint, tinted
 
 GRID = {"models": "[tint(Pure())]", "data": "'many.npz'", "suite": "{'gaussian_noise': [0.01, 0.2, 0.5]}"}
 IMAGES = 4000
@@ -150,3 +151,15 @@ def test_mce_settles_early(many):
     many.write(body, **GRID, reference="tint(Pure(), name='rival')")
     verdicts, document, _ = outcomes(many, "--robust-quick")
     assert (verdicts, document["grids"][0]["estimate"]) == (["failed", "passed"], True)
+
+
+def test_evaluate_runs_a_quick_cell_only_when_it_is_checked():
+    evaluation = robustcheck.evaluate([tint(module := Tint())], tinted(IMAGES), NOISE, quick=True)
+    assert module.seen == 0
+    evaluation.cells[0].check(min_index=0.5)
+    document = evaluation.to_dict()
+    assert [(cell["images"], cell["verdict"]) for cell in document["cells"]] == [
+        (96, "passed"),
+        (IMAGES, "measured"),
+    ]
+    assert module.seen == 2 * IMAGES + 96
