@@ -64,6 +64,7 @@ class Passes:
         self._state: object = None
         self._is_original = True
         self._is_known = False
+        self._has_reused = False
         self._last_copies: tuple[Treatment, Pixels] | None = None
         self._labels: Labels | None = None
         self._gives_probabilities = False
@@ -194,6 +195,7 @@ class Passes:
                 places = np.searchsorted(stored["image"], rows["image"]).clip(max=len(stored) - 1)
                 known = stored["image"][places] == rows["image"]
                 rows[known] = stored[places[known]]
+                self._has_reused |= bool(known.any())
         return _Pass(rows, known, key)
 
     def _stored(self, key: str) -> NDArray[Any]:
@@ -220,6 +222,12 @@ class Passes:
                         saved = time.monotonic()
         finally:
             self._save(found)
+        if self._has_reused and self._is_original and not self._key():
+            self._is_original = False
+            raise RobustcheckError(
+                f"{self._model.name} no longer does what it did when it was traced, so its cached outcomes "
+                "do not hold. If a test changes it, make a new Model there. Else pass --robust-no-cache."
+            )
 
     def _scores(self, treatment: Treatment | None, places: Places) -> Generator[Tensor]:
         self._notice_changes()

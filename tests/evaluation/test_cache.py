@@ -337,13 +337,13 @@ def test_one_new_image_is_no_batch_of_one(project):
     assert run(tint(Squeezing()))["cells"][0]["images"] == 61
 
 
-LIMITS = SimpleNamespace(chunk=10_000)
+LIMITS = SimpleNamespace(chunk=10_000, scale=1)
 
 
 class Chunking(Pure):
     def forward(self, images):
         first, *rest = map(super().forward, images.split(LIMITS.chunk))
-        return torch.cat([first, *(scores.flip(1) for scores in rest)])
+        return LIMITS.scale * torch.cat([first, *(scores.flip(1) for scores in rest)])
 
 
 def test_a_way_that_only_large_batches_take_meets_no_stale_outcome(monkeypatch):
@@ -352,3 +352,12 @@ def test_a_way_that_only_large_batches_take_meets_no_stale_outcome(monkeypatch):
     document = run(tint(Chunking()), tinted())
     assert document["cells"] == run(tint(Chunking()), tinted(), cache=False)["cells"]
     assert document["subjects"][0]["not_cached"] == "its scores depend on the size of the batch"
+
+
+def test_cached_outcomes_are_not_mixed_with_those_of_a_module_that_left_its_trace(project, monkeypatch):
+    run(tint(Chunking()), tinted())
+    subject = Run(Settings(project, device="cpu")).subject(tint(Chunking()), tinted())
+    assert (subject.clean.accuracy, subject.passes.images_run) == (1, 0)
+    monkeypatch.setattr(LIMITS, "scale", -1)
+    with refused("no longer does what it did when it was traced"):
+        subject.measure(robustcheck.corruptions.treatment.Treatment.of("dimming", 0.1))
