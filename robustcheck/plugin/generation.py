@@ -62,6 +62,8 @@ class Generator:
         if STUDY in metafunc.fixturenames:
             self._parametrize_study(metafunc, marked, given)
             return
+        if marked.get("study") is not None:
+            raise RobustcheckError("The marker gives study=, but only the robustness_study fixture runs one.")
         models, data = [], None
         if _is_ours(metafunc, MODEL, "robust_model", "models", marked, given):
             models = declare_models(given["models"])

@@ -110,6 +110,7 @@ def test_a_study_whose_model_learns_nothing_fails(gate):
         ("robustness_study", {"study": None}, "Nothing gives study"),
         ("robustness_study", {"study": "'toi'"}, "Did you mean 'toy'"),
         ("robustness_study", {"severities": "[1]"}, "Take severities off the marker"),
+        ("robustness", {"models": "[tint()]", "data": "'val'"}, "only the robustness_study fixture"),
         ("robustness_study, robustness", {}, "a test of its own"),
     ],
 )
