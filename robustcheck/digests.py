@@ -16,3 +16,14 @@ def digest(*parts: object) -> str:
         else:
             state.update(json.dumps(part, sort_keys=True).encode() + b"\n")
     return state.hexdigest()
+
+
+def sealed(header: bytes, content: bytes, name: str = "") -> bytes:
+    """`content` behind a checksum of it and of `name`."""
+    return header + xxhash.xxh3_128_digest(name.encode() + content) + content
+
+
+def unsealed(header: bytes, stored: bytes, name: str = "") -> bytes | None:
+    """None if it is damaged, or was sealed with another header or name."""
+    content = stored[len(header) + 16 :]
+    return content if stored == sealed(header, content, name) else None

@@ -48,7 +48,12 @@ def reported(project: Configuration) -> Iterator[Results]:
                 print(line)
 
 
-def users_module(name: str) -> ModuleType:
+def load_imports(options: Namespace) -> None:
+    for module in options.imports:
+        _users_module(module)
+
+
+def _users_module(name: str) -> ModuleType:
     if (here := str(Path.cwd())) not in sys.path:
         sys.path.insert(0, here)
     try:
@@ -88,7 +93,7 @@ def typed_models(options: Namespace, project: Configuration) -> list[Model] | No
         if not is_users_code(text):
             return project.typed_path(text) if text.lower().endswith(".onnx") else text
         module, _, name = text.partition(":")
-        if name not in (known := vars(users_module(module))):
+        if name not in (known := vars(_users_module(module))):
             raise unknown(f"name in {module}:", name, (each for each in known if not each.startswith("_")))
         return known[name]
 

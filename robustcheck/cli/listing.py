@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from tabulate import tabulate
 
-from robustcheck.cli.common import configuration, markup, users_module
+from robustcheck.cli.common import configuration, load_imports, markup
 from robustcheck.corruptions.registry import CORRUPTIONS
 from robustcheck.corruptions.suites import find_suite
 from robustcheck.corruptions.tables import TABLES
@@ -16,8 +16,7 @@ from robustcheck.training.recipe import recipe_files
 
 
 def main(options: Namespace) -> bool:
-    for module in options.imports:
-        users_module(module)
+    load_imports(options)
     project = configuration(options)
     kinds: dict[str, Callable[[], str]] = {
         "suites": _suites,

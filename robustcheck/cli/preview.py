@@ -5,7 +5,7 @@ from pathlib import Path
 
 from PIL import Image, ImageDraw, ImageFont
 
-from robustcheck.cli.common import users_module
+from robustcheck.cli.common import load_imports
 from robustcheck.corruptions.api import corrupt
 from robustcheck.corruptions.suites import default_suite
 from robustcheck.data.decoding import UNREADABLE, Framing, read_image
@@ -19,8 +19,7 @@ _LABEL, _GAP = 20, 4
 
 
 def main(options: Namespace) -> bool:
-    for module in options.imports:
-        users_module(module)
+    load_imports(options)
     image = _working_image(options.image, whole_number("--size", options.size, least=8))
     suite = default_suite(image.height, image.width) if options.suite is None else options.suite
     given = {"suite": suite, "corruptions": options.corruptions, "severities": options.severities}

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
-from robustcheck.cli.common import configuration, markup, reported, typed_data, typed_models, users_module
+from robustcheck.cli.common import configuration, load_imports, markup, reported, typed_data, typed_models
 from robustcheck.cli.parser import CELL_BOUNDS
 from robustcheck.configuration import Configuration
 from robustcheck.errors import RobustcheckError, unknown
@@ -34,8 +34,7 @@ def main(options: Namespace) -> bool:
 
 
 def _gate(options: Namespace, project: Configuration, results: Results) -> None:
-    for module in options.imports:
-        users_module(module)
+    load_imports(options)
     typed = {key: getattr(options, key) for key in ("suite", "corruptions", "severities")}
     typed |= {
         "models": typed_models(options, project),

@@ -2,7 +2,7 @@
 
 from argparse import Namespace
 
-from robustcheck.cli.common import configuration, reported, users_module
+from robustcheck.cli.common import configuration, load_imports, reported
 from robustcheck.configuration import Configuration
 from robustcheck.evaluation.run import Run
 from robustcheck.studies.design import find_design
@@ -25,7 +25,6 @@ def main(options: Namespace) -> bool:
 
 
 def _study(options: Namespace, project: Configuration) -> StudyRun:
-    for module in options.imports:
-        users_module(module)
+    load_imports(options)
     name = project.typed_path(options.study) if options.study.endswith(".toml") else options.study
     return StudyRun(Run(project.settings), find_design(name, project.root))

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tabulate import tabulate
 
-from robustcheck.cli.common import configuration, users_module
+from robustcheck.cli.common import configuration, load_imports
 from robustcheck.errors import RobustcheckError
 from robustcheck.models.devices import choose_device
 from robustcheck.progress import duration
@@ -15,8 +15,7 @@ from robustcheck.training.zoo import Zoo
 
 
 def main(options: Namespace) -> bool:
-    for module in options.imports:
-        users_module(module)
+    load_imports(options)
     project, title = configuration(options), options.recipe.removeprefix("zoo:")
     recipe = read_recipe(Path(title)) if title.endswith(".toml") else find_recipe(title, project.root)
     title = Path(title).stem if title.endswith(".toml") else title

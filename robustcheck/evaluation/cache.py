@@ -6,9 +6,7 @@ from functools import cache, cached_property
 from importlib.metadata import version
 from pathlib import Path
 
-import xxhash
-
-from robustcheck.digests import digest
+from robustcheck.digests import digest, sealed, unsealed
 from robustcheck.errors import RobustcheckError
 from robustcheck.files import write_atomically
 from robustcheck.settings import Settings, cache_error
@@ -43,8 +41,8 @@ class Cache:
             stored = path.read_bytes()
         except OSError:
             return None
-        content = stored[len(_HEADER) + 16 :]
-        if stored != _sealed(path, content):
+        # The name is in the checksum, so that one entry's bytes under another's name are no hit.
+        if (content := unsealed(_HEADER, stored, path.name)) is None:
             return None
         with suppress(OSError):
             path.touch()
@@ -56,19 +54,14 @@ class Cache:
         path = self._path(key)
         try:
             self._settings.cache_folder(FOLDER)
-            write_atomically(path, sealed := _sealed(path, content))
-            self._room -= len(sealed)
+            write_atomically(path, stored := sealed(_HEADER, content, path.name))
+            self._room -= len(stored)
             if self._room < 0:
                 self._room = self._limit - prune(self._folder, self._limit * 9 // 10)
         except (OSError, RobustcheckError) as error:
             self._can_write = False
             problem = cache_error(self._folder, error) if isinstance(error, OSError) else error
             self._settings.say(f"Going on without saving outcomes. {problem}")
-
-
-def _sealed(path: Path, content: bytes) -> bytes:
-    # The name is in the checksum, so that one entry's bytes under another's name are no hit.
-    return _HEADER + xxhash.xxh3_128_digest(path.name.encode() + content) + content
 
 
 def prune(folder: Path, limit: int) -> int:
