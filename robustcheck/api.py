@@ -13,8 +13,10 @@ from robustcheck.evaluation.run import Run
 from robustcheck.evaluation.summary import Summary
 from robustcheck.gates.bounds import failure_line
 from robustcheck.gates.tolerances import Tolerances, suggest_tolerances
-from robustcheck.reporting.folder import check_report_folder, write_report
+from robustcheck.reporting.folder import withdraw_report, write_report
+from robustcheck.reporting.reading import results_file
 from robustcheck.reporting.records import Journal
+from robustcheck.reporting.replaying import start_run
 from robustcheck.reporting.results import Record, Results
 from robustcheck.reporting.saving import save_results_as_baseline
 from robustcheck.reporting.terminal import terminal_lines
@@ -24,10 +26,11 @@ from robustcheck.settings import Settings, StrPath
 class Evaluation:
     """`cells` are like the `robustness` fixture; `summaries`, by model name, like `robustness_summary`."""
 
-    def __init__(self, journal: Journal) -> None:
+    def __init__(self, run: Run) -> None:
         self.summaries: dict[str, Summary] = {}
         self.cells: list[Cell] = []
-        self._journal = journal
+        self._journal = Journal(run)
+        self._settings = run.settings
         self._results = Results()
 
     def _add(self, summary: Summary, lazily: bool) -> None:
@@ -59,7 +62,7 @@ class Evaluation:
     def write(self, folder: StrPath) -> None:
         """Write results.json and the reports."""
         document = self.to_dict()
-        for line in write_report(document, Path(folder), self._results.flipped):
+        for line in write_report(document, Path(folder), self._results.flipped, self._settings):
             print(line, file=sys.stderr)
 
     def save_baseline(self, path: StrPath) -> list[str]:
@@ -102,6 +105,10 @@ def evaluate(
     baseline: StrPath | None = None,
     report: StrPath | None = None,
     report_images: bool = False,
+    results: StrPath | None = None,
+    ray: str | None = None,
+    ray_cpus: int | None = None,
+    ray_gpus: float | None = None,
 ) -> Evaluation:
     """Measure every cell of a grid. Arguments are the marker's and the options'.
 
@@ -124,7 +131,9 @@ def evaluate(
             "A report now would run every image. With quick=True, call .write() after the checks."
         )
     if report is not None:
-        check_report_folder(Path(report))
+        if results is not None and results_file(Path(results)).resolve().parent == Path(report).resolve():
+            raise RobustcheckError(f"The report would replace the results in {report}. Give another report=.")
+        withdraw_report(Path(report))
     with closing(
         Settings(
             Path.cwd(),
@@ -139,10 +148,14 @@ def evaluate(
             cache_limit=cache_limit,
             quick=quick,
             report_images=report_images,
+            results=results,
+            ray=ray,
+            ray_cpus=ray_cpus,
+            ray_gpus=ray_gpus,
         )
     ) as settings:
-        run = Run(settings)
-        evaluation = Evaluation(Journal(run))
+        run = start_run(settings)
+        evaluation = Evaluation(run)
         run.workshop.plan(len(specs), len(specs) * len(grid.points))
         try:
             images = run.data(data)

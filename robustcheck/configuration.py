@@ -1,15 +1,20 @@
 """The user's configuration: command-line options over [tool.robustcheck]."""
 
+from __future__ import annotations
+
 import tomllib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from robustcheck.errors import RobustcheckError, unknown
 from robustcheck.settings import Settings
+
+if TYPE_CHECKING:
+    from robustcheck.crew import Crew
 
 GRID_KEYS = (
     "models",
@@ -48,6 +53,7 @@ class Configuration:
     here: Path
     option: Callable[[str], Any]
     console: Callable[[], AbstractContextManager[object]] = nullcontext
+    crew: Callable[[], Crew | None] = lambda: None
 
     @cached_property
     def defaults(self) -> dict[str, Any]:
@@ -86,7 +92,46 @@ class Configuration:
             quick=bool(self.option("quick")),
             cache_limit=self.defaults.get("cache_limit", Settings.cache_limit),
             report_images=bool(self.option("report_images")),
+            results=self.location("results"),
+            **{name: self.option(name) for name in ("ray", "ray_cpus", "ray_gpus")},
+            crew=self.crew(),
             console=self.console,
+        )
+
+    def check_files(self) -> None:
+        """Find what would spoil the run's end before any model loads."""
+        from robustcheck.gates.baselines import Baseline
+        from robustcheck.reporting.folder import check_report_folder
+
+        if folder := self.location("report"):
+            check_report_folder(folder)
+            if self.is_judging(folder):
+                raise RobustcheckError(
+                    f"The report would replace the results in {folder}. Give another --robust-report DIR."
+                )
+        if path := self.location("save_baseline"):
+            Baseline(path)  # Only a baseline may be saved over.
+
+    def is_judging(self, folder: Path) -> bool:
+        results = self.location("results")
+        return results is not None and results.resolve() in (
+            folder.resolve(),
+            folder.resolve() / "results.json",
+        )
+
+    def withdraw_report(self) -> None:
+        from robustcheck.reporting.folder import withdraw_report
+
+        if (folder := self.location("report")) and not self.is_judging(folder):
+            withdraw_report(folder)
+
+    def publish(self, document: dict[str, Any], flipped: Mapping[str, list[dict[str, Any]]]) -> list[str]:
+        from robustcheck.reporting.folder import publish
+
+        folder = self.location("report")
+        settings = self.settings if document["cells"] else None  # They may be what stopped the run.
+        return publish(
+            document, None if folder and self.is_judging(folder) else folder, flipped, self.here, settings
         )
 
     def _value(self, key: str, default: Any) -> Any:

@@ -1,6 +1,9 @@
 """Short fingerprints that tell whether two things are the same."""
 
 import json
+from collections.abc import Iterable
+from importlib.metadata import version
+from pathlib import Path
 
 import numpy as np
 import xxhash
@@ -16,6 +19,13 @@ def digest(*parts: object) -> str:
         else:
             state.update(json.dumps(part, sort_keys=True).encode() + b"\n")
     return state.hexdigest()
+
+
+def software(packages: Iterable[str], libraries: Iterable[str]) -> dict[str, str]:
+    """The libraries' versions. For those packages of ours the source counts, not the version."""
+    paths = (path for name in packages for path in sorted(Path(__file__).parent.glob(f"{name}/*.py")))
+    sources = digest([path.read_text("utf-8") for path in paths])
+    return {"robustcheck": sources, **{name: version(name) for name in libraries}}
 
 
 def sealed(header: bytes, content: bytes, name: str = "") -> bytes:

@@ -3,8 +3,11 @@
 import io
 import json
 import os
+import tempfile
 import uuid
+import zlib
 from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -24,6 +27,21 @@ def write_atomically(path: Path, content: bytes) -> None:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def remove_drafts(folder: Path, pattern: str) -> None:
+    """Those that a killed run left of the files that match. Hold their lock."""
+    for draft in folder.glob(f".{pattern}.{'[0-9a-f]' * 32}.tmp"):
+        draft.unlink(missing_ok=True)
+
+
+def locked(path: Path) -> AbstractContextManager[object]:
+    """For a file or folder that users keep. The lock stays out of their repository."""
+    from filelock import FileLock
+
+    return FileLock(
+        Path(tempfile.gettempdir(), f"robustcheck-{zlib.crc32(os.fsencode(path.resolve())):x}.lock")
+    )
 
 
 def opening_of(path: Path) -> bytes:

@@ -20,6 +20,10 @@ OPTIONS: dict[str, dict[str, Any]] = {
         "help": "For outcomes, trained models and downloads. Default: .robustcheck_cache.",
     },
     "no-cache": {"action": "store_true", "help": "Neither read nor write the cache."},
+    "results": {"metavar": "DIR", "help": "Judge the figures in DIR, such as merged ones, and run no model."},
+    "ray": {"metavar": "ADDRESS", "help": "Send cells and trainings to that Ray cluster."},
+    "ray-cpus": {"metavar": "N", "type": int, "help": "Cores for each task. Default: 1, or a GPU's share."},
+    "ray-gpus": {"metavar": "X", "type": float, "help": "GPUs for each task. Default: 1 if there are any."},
 }
 
 

@@ -1,16 +1,22 @@
 """What holds for a whole run, whether pytest or the API starts it."""
 
+from __future__ import annotations
+
 import sys
 from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING
 
 from robustcheck.errors import RobustcheckError, unknown, whole_number
 from robustcheck.files import write_atomically
+
+if TYPE_CHECKING:
+    from robustcheck.crew import Crew
 
 StrPath = str | PathLike[str]
 
@@ -32,8 +38,14 @@ class Settings:
     quick: bool = False
     cache_limit: int = 1024  # megabytes of outcomes
     report_images: bool = False
+    results: StrPath | None = None  # to judge, in place of running models
+    ray: str | None = None  # a cluster's address
+    ray_cpus: int | None = None
+    ray_gpus: float | None = None
+    crew: Crew | None = None
     # Entered around anything that draws progress: pytest must let that output through.
     console: Callable[[], AbstractContextManager[object]] = nullcontext
+    cleanups: ExitStack = field(default_factory=ExitStack, init=False)
 
     def __post_init__(self) -> None:
         self.seed = whole_number("seed", self.seed, least=0)
@@ -42,6 +54,34 @@ class Settings:
         self.cache_limit = whole_number("cache_limit", self.cache_limit, least=1)
         if self.precision not in PRECISIONS:
             raise unknown("precision", self.precision, PRECISIONS)
+        self._check_ray()
+        for what, is_asked in (("ray", self.ray), ("report-images", self.report_images)):
+            if self.results and is_asked:
+                raise RobustcheckError(f"--robust-results runs no model. Leave out --robust-{what}.")
+
+    def _check_ray(self) -> None:
+        if self.ray_cpus is not None:
+            self.ray_cpus = whole_number("--robust-ray-cpus", self.ray_cpus, least=1)
+        gpus = self.ray_gpus
+        if gpus is not None and not (isinstance(gpus, int | float) and (gpus == 0 or 0.01 <= gpus <= 1)):
+            raise RobustcheckError(f"--robust-ray-gpus must be 0, or from 0.01 to 1, got {gpus!r}.")
+        if self.ray is None:
+            if self.ray_cpus or gpus is not None:
+                raise RobustcheckError("--robust-ray-cpus and --robust-ray-gpus need --robust-ray ADDRESS.")
+            return
+        problems = {
+            f"must be a running cluster's address, or auto, got {self.ray!r}": not isinstance(self.ray, str)
+            or self.ray in ("", "local"),
+            "sends whole cells ahead. Leave out --robust-quick": self.quick,
+            "does the work of pytest's -n. Give one of them": self.crew,
+            "picks each task's GPU. Give --robust-device as auto, cpu or cuda": self.device
+            not in ("auto", "cpu", "cuda"),
+            "needs a GPU for --robust-device cuda. Leave out --robust-ray-gpus 0": self.device == "cuda"
+            and gpus == 0,
+        }
+        for problem, is_present in problems.items():
+            if is_present:
+                raise RobustcheckError(f"--robust-ray {problem}.")
 
     def say(self, line: str) -> None:
         with self.console():
@@ -52,7 +92,9 @@ class Settings:
 
     @property
     def cache_root(self) -> Path:
-        return self.path(self.cache_dir or ".robustcheck_cache") if self.cache else Path(self._scratch.name)
+        if self.cache:
+            return self.path(self.cache_dir or ".robustcheck_cache")
+        return self.crew.folder if self.crew else self._scratch
 
     def cache_folder(self, name: str) -> Path:
         """A folder for one kind of cached file. With the cache off it is empty and ends with the run."""
@@ -65,12 +107,11 @@ class Settings:
         return folder
 
     @cached_property
-    def _scratch(self) -> TemporaryDirectory[str]:
-        return TemporaryDirectory(prefix="robustcheck-")
+    def _scratch(self) -> Path:
+        return Path(self.cleanups.enter_context(TemporaryDirectory(prefix="robustcheck-")))
 
     def close(self) -> None:
-        if "_scratch" in vars(self):
-            self._scratch.cleanup()
+        self.cleanups.close()
 
 
 def cache_error(folder: Path, error: OSError) -> RobustcheckError:

@@ -65,7 +65,10 @@ def _isolated(request, monkeypatch):
     """No test may meet another's cache or corruptions, or write to a real job summary."""
     for name in ("CI", "GITHUB_STEP_SUMMARY"):
         monkeypatch.delenv(name, raising=False)
-    if "pytester" not in request.fixturenames:
+    if "pytester" in request.fixturenames:
+        request.getfixturevalue("pytester")  # It clears this variable.
+        monkeypatch.setenv("PYTEST_ADDOPTS", "-p no:randomly -p no:benchmark -p no:pytest_cov")
+    else:
         request.getfixturevalue("project")
     before = dict(CORRUPTIONS)
     yield

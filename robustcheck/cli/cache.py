@@ -7,6 +7,7 @@ from tabulate import tabulate
 from robustcheck.cli.common import configuration
 from robustcheck.errors import RobustcheckError
 from robustcheck.evaluation.cache import FOLDER, prune
+from robustcheck.training.store import is_checkpoint
 
 
 def main(options: Namespace) -> bool:
@@ -20,11 +21,7 @@ def main(options: Namespace) -> bool:
                 path.unlink()
             for path in root.glob("checkpoints/*.safetensors"):
                 # The folder may be one that the user shares with their own weights.
-                with path.open("rb") as file:
-                    is_ours = b'"robustcheck_format"' in file.read(
-                        min(int.from_bytes(file.read(8), "little"), 2**27)
-                    )
-                if is_ours:
+                if is_checkpoint(path):
                     path.unlink()
         for name, meaning in ((FOLDER, "outcomes"), ("checkpoints", "trained models"), ("data", "downloads")):
             files = [path for path in (root / name).rglob("*") if path.is_file()]

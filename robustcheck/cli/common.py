@@ -14,7 +14,6 @@ from robustcheck.cli.parser import MODEL_DETAILS
 from robustcheck.configuration import Configuration, nearest_project
 from robustcheck.errors import RobustcheckError, unknown
 from robustcheck.models.spec import SCHEMES, Model
-from robustcheck.reporting.folder import check_report_folder, publish
 from robustcheck.reporting.results import Results
 from robustcheck.reporting.terminal import terminal_lines
 
@@ -29,9 +28,9 @@ def configuration(options: Namespace) -> Configuration:
 def reported(project: Configuration) -> Iterator[Results]:
     """Print and write the results however the run ends: the last run's green report must not stay."""
     results, stop = Results(), None
-    if folder := project.location("report"):
-        check_report_folder(folder)
+    project.withdraw_report()
     try:
+        project.check_files()
         with closing(project.settings):
             yield results
     except BaseException as error:
@@ -40,9 +39,8 @@ def reported(project: Configuration) -> Iterator[Results]:
     finally:
         document = results.stopped_by(stop) if stop else results.document()
         lines = [*terminal_lines({**document, "errors": []}, markup)] if document["cells"] else []
-        settings = project.settings if document["cells"] else None  # They may be what stopped the run.
         try:
-            lines += publish(document, folder, results.flipped, project.here, settings)
+            lines += project.publish(document, results.flipped)
         finally:
             for line in lines:
                 print(line)

@@ -62,6 +62,10 @@ def build_parser() -> ArgumentParser:
     report.add_argument("results", type=Path, help="A results.json, or its folder.")
     report.add_argument("--output", type=Path, metavar="DIR", help="Default: the file's own folder.")
 
+    merge = command("merge", "Join the results of jobs that each ran a part of a grid.")
+    merge.add_argument("results", type=Path, nargs="+", metavar="DIR", help="A job's report folder.")
+    merge.add_argument("--output", type=Path, required=True, metavar="DIR", help="For the joined report.")
+
     compare = command("compare", "Show how each cell moved between two runs.")
     compare.add_argument("old", type=Path, help="A results.json, or its folder.")
     compare.add_argument("new", type=Path)
@@ -105,7 +109,7 @@ def build_parser() -> ArgumentParser:
 
 def _add_training(parser: ArgumentParser, *options: str) -> None:
     parser.add_argument("--data-path", **DATA_PATHS)
-    for name in options:
+    for name in (*options, "ray", "ray-cpus", "ray-gpus"):
         parser.add_argument(f"--{name}", **OPTIONS[name])
     _add_imports(parser)
 

@@ -11,11 +11,10 @@ from robustcheck.configuration import Configuration
 from robustcheck.errors import RobustcheckError, unknown
 from robustcheck.evaluation.cell import Cell
 from robustcheck.evaluation.grid import Grid, declare_grid, declare_models
-from robustcheck.evaluation.run import Run
 from robustcheck.evaluation.summary import Summary
-from robustcheck.gates.baselines import Baseline
 from robustcheck.gates.bounds import limits
 from robustcheck.reporting.records import Journal
+from robustcheck.reporting.replaying import start_run
 from robustcheck.reporting.results import Results
 from robustcheck.reporting.saving import save_results_as_baseline
 from robustcheck.reporting.terminal import wrapped
@@ -51,7 +50,7 @@ def _gate(options: Namespace, project: Configuration, results: Results) -> None:
         for name, _ in options.data_path:
             if name != given["data"]:
                 raise unknown("name in --data-path:", name, [given["data"]])
-    run = Run(project.settings)
+    run = start_run(project.settings)
     journal = Journal(run)
     run.workshop.plan(len(specs), len(specs) * len(grid.points))
     images = run.data(given["data"])
@@ -105,11 +104,11 @@ def _check_ready(options: Namespace, project: Configuration, grid: Grid) -> None
     drop = {} if options.max_drop is None else {"max_drop": options.max_drop}
     for bounds in filter(None, (_cell_bounds(options), _grid_bounds(options), drop)):
         limits(bounds, grid.points)
-    if saving := project.location("save_baseline"):
-        Baseline(saving)  # Only a baseline may be saved over.
-    elif options.baseline and not drop:
+    if project.location("save_baseline"):
+        return
+    if options.baseline and not drop:
         raise RobustcheckError("--baseline alone would check nothing. Give --max-drop too.")
-    elif drop and not ((path := project.location("baseline")) and path.is_file()):
+    if drop and not ((path := project.location("baseline")) and path.is_file()):
         absent = f", and {path} is none" * bool(path)
         raise RobustcheckError(
             f"--max-drop needs a --baseline file{absent}. Make one with --save-baseline FILE."

@@ -8,10 +8,9 @@ from tabulate import tabulate
 
 from robustcheck.cli.common import configuration, load_imports
 from robustcheck.errors import RobustcheckError
-from robustcheck.models.devices import choose_device
+from robustcheck.evaluation.run import Run
 from robustcheck.progress import duration
 from robustcheck.training.recipe import find_recipe, read_recipe
-from robustcheck.training.zoo import Zoo
 
 
 def main(options: Namespace) -> bool:
@@ -20,8 +19,8 @@ def main(options: Namespace) -> bool:
     recipe = read_recipe(Path(title)) if title.endswith(".toml") else find_recipe(title, project.root)
     title = Path(title).stem if title.endswith(".toml") else title
     with closing(project.settings) as settings:
-        zoo = Zoo(settings)
-        record = zoo.load_or_train(title, title, recipe, choose_device(settings.device)).training
+        run = Run(settings)
+        zoo, record = run.zoo, run.trained(title, title, recipe).training
         if record is None:
             raise RobustcheckError(f"{zoo.checkpoint(title, recipe)} holds no record of its training.")
     curves = {name.replace("_", " "): values for name, values in record["curves"].items()}

@@ -21,12 +21,12 @@ from robustcheck.data.folders import image_files
 from robustcheck.digests import digest
 
 _MOST_PHOTOGRAPHS = 100
-_PHOTOGRAPHS: dict[str, list[Tensor]] = {}
+PHOTOGRAPHS: dict[str, list[Tensor]] = {}
 
 
 def _read_photographs(folder: object) -> str | None:
     """Stand a folder's fingerprint in for its path, so that results follow its content, not its place."""
-    if folder is None or (isinstance(folder, str) and folder in _PHOTOGRAPHS):
+    if folder is None or (isinstance(folder, str) and folder in PHOTOGRAPHS):
         return folder
     paths = list(image_files(Path(folder))) if isinstance(folder, str | PathLike) else []
     if not 0 < len(paths) <= _MOST_PHOTOGRAPHS:
@@ -38,7 +38,7 @@ def _read_photographs(folder: object) -> str | None:
         except UNREADABLE as error:
             raise ValueError(f"should be readable, but {path.name} is not ({error})") from None
     key = digest(*pictures)
-    _PHOTOGRAPHS[key] = [torch.from_numpy(picture).permute(2, 0, 1) for picture in pictures]
+    PHOTOGRAPHS[key] = [torch.from_numpy(picture).permute(2, 0, 1) for picture in pictures]
     return key
 
 
@@ -71,7 +71,7 @@ def _sheet(
 ) -> tuple[Tensor, Tensor]:
     """The textures stacked, and for each its first row and how many rows and columns a crop may start at."""
     textures = [
-        _fit(t, scale, height, width) for t in (_PHOTOGRAPHS[photographs] if photographs else ice_textures())
+        _fit(t, scale, height, width) for t in (PHOTOGRAPHS[photographs] if photographs else ice_textures())
     ]
     widest = max(texture.shape[2] for texture in textures)
     sheet = torch.cat([torch.nn.functional.pad(t, (0, widest - t.shape[2])) for t in textures], dim=1)

@@ -16,7 +16,7 @@ from robustcheck.data.listings import read_listing
 from robustcheck.data.named import Split
 from robustcheck.data.parquet import parquet_files, parquet_splits, read_parquet
 from robustcheck.errors import RobustcheckError, unknown
-from robustcheck.settings import Settings
+from robustcheck.settings import Settings, StrPath
 
 _SPLIT_FOLDERS = {"train": ("train",), "test": ("test", "val", "valid", "validation")}
 
@@ -47,9 +47,15 @@ def open_data(source: object, settings: Settings, split: Split = "test") -> Imag
     if not _exists(path):
         advice = f"Nor does {path} exist. For a name, say where it lives with --robust-data NAME=PATH."
         raise unknown("data", str(source), [*named.NAMES, *settings.data_paths], advice)
-    # Reports are shared, so they name the data without the machine's own folders.
-    inside = path.is_relative_to(settings.root)
-    return _open_path(path, path.relative_to(settings.root).as_posix() if inside else path.name, split)
+    return _open_path(path, name_of(source, settings), split)
+
+
+def name_of(source: StrPath, settings: Settings) -> str:
+    """Reports are shared, so they name the data without the machine's own folders."""
+    if isinstance(source, str) and source in (*settings.data_paths, *named.NAMES):
+        return source
+    path = settings.path(source)
+    return path.relative_to(settings.root).as_posix() if path.is_relative_to(settings.root) else path.name
 
 
 def has_test_split(source: str, settings: Settings) -> bool:

@@ -90,8 +90,10 @@ def find_breaking_point(
 
     # Accuracy can recover at a greater strength, so walk up in strides and only then bisect.
     stride, last = max(1, len(ladder) // 8), len(ladder) - 1
-    high = next((at for at in (*range(0, last, stride), last) if is_broken(at)), last + 1)
-    first = bisect_left(range(high), True, lo=max(0, high - stride), key=is_broken) if high <= last else high
+    if (first := subject.known_breaking_point(corruption, bound, ladder)) is None:
+        first = next((at for at in (*range(0, last, stride), last) if is_broken(at)), last + 1)
+        if first <= last:
+            first = bisect_left(range(first), True, lo=max(0, first - stride), key=is_broken)
     holds = ladder[first - 1] if first else None
     breaks = ladder[first] if first <= last else None
     parameter = next(iter(treatments[0].corruption.rules.model_fields))

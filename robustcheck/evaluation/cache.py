@@ -3,10 +3,9 @@
 import re
 from contextlib import suppress
 from functools import cache, cached_property
-from importlib.metadata import version
 from pathlib import Path
 
-from robustcheck.digests import digest, sealed, unsealed
+from robustcheck.digests import digest, sealed, software, unsealed
 from robustcheck.errors import RobustcheckError
 from robustcheck.files import write_atomically
 from robustcheck.settings import Settings, cache_error
@@ -82,9 +81,8 @@ def prune(folder: Path, limit: int) -> int:
 
 
 @cache
-def _software() -> str:
-    """Everything between an image file and its outcome, but the model. Our source counts, not our version."""
-    package = Path(__file__).parent.parent
-    parts = ("corruptions", "data", "models", "evaluation")
-    sources = [path.read_text("utf-8") for part in parts for path in sorted((package / part).glob("*.py"))]
-    return digest(sources, [version(name) for name in ("torch", "numpy", "scipy", "pillow")])
+def _software() -> dict[str, str]:
+    """Everything between an image file and its outcome, but the model."""
+    return software(
+        ["corruptions", "data", "models", "evaluation", "cluster"], ["torch", "numpy", "scipy", "pillow"]
+    )

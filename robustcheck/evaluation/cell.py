@@ -11,7 +11,7 @@ from robustcheck.evaluation.changes import Baselines, Change
 from robustcheck.evaluation.grid import Grid
 from robustcheck.evaluation.judging import against_clean, clean_advice, judge
 from robustcheck.evaluation.quick import Glance, glance
-from robustcheck.evaluation.subject import Subject
+from robustcheck.evaluation.subject import Rival, Subject
 from robustcheck.gates.bounds import RULES, Bound, Check, Point, enforce, limits
 from robustcheck.gates.flips import describe_flips
 from robustcheck.gates.intervals import Interval
@@ -23,7 +23,7 @@ class Cell:
     """The model runs when the first figure is read."""
 
     def __init__(
-        self, subject: Subject, grid: Grid, point: Point, rival: Subject | None, baselines: Baselines
+        self, subject: Subject, grid: Grid, point: Point, rival: Rival | None, baselines: Baselines
     ) -> None:
         self.subject = subject
         self.grid = grid
@@ -73,7 +73,20 @@ class Cell:
         """Every figure starts here, so this is where a changed model is noticed."""
         for subject in filter(None, (self.subject, self._rival)):
             subject.forget_if_changed()
+        if self.subject.workshop.cluster:
+            self._send_ahead()
         return self.subject.clean
+
+    def _send_ahead(self) -> None:
+        """Tests ask for one cell at a time, and a cluster needs them all at once."""
+        workshop, grid = self.subject.workshop, self.grid
+        for subject in (self.subject, self._rival):
+            # A fixture that makes its model anew for each test must not send the grid each time.
+            if isinstance(subject, Subject) and (name := (subject.id, grid.key)) not in workshop.sent_ahead:
+                workshop.sent_ahead.add(name)
+                suite, selected = grid.suite_for(self.subject), workshop.selected.get(grid.key, grid.points)
+                points = [point for point in grid.points if point in selected]
+                subject.passes.send_ahead(suite.treatment(p.corruption, p.severity) for p in points)
 
     @cached_property
     def corrupted(self) -> Metrics:
@@ -122,9 +135,8 @@ class Cell:
     def reference(self) -> Reference | None:
         """What mCE sets this cell against: the model that the user named, or AlexNet on ImageNet."""
         self.clean  # noqa: B018
-        if rival := self._rival:
-            clean_accuracy = rival.clean.accuracy
-            return Reference(rival.model.name, rival.measure(self.treatment).accuracy, clean_accuracy)
+        if self._rival:
+            return self._rival.as_reference(self.treatment)
         on_imagenet = self.suite.startswith("imagenet-c") and self.subject.is_imagenet
         return alexnet(self.corruption, self.severity) if on_imagenet else None
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -32,7 +33,7 @@ class Grid:
             default_suite(*subject.working_size) if self.follows_size else next(iter(self.suites))
         ]
 
-    @property
+    @cached_property
     def key(self) -> tuple[object, ...]:
         """Equal for grids that declare the same cells."""
         return tuple(

@@ -3,20 +3,20 @@
 import json
 import time
 import uuid
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Hashable, Iterable
 from contextlib import closing
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import torch
-import xxhash
-from numpy.typing import NDArray
 from torch import Tensor
 
+from robustcheck.cluster.scoring import RemoteRunner
 from robustcheck.corruptions.suites import find_suite
 from robustcheck.corruptions.treatment import Treatment
+from robustcheck.crew import Crew
 from robustcheck.data.archives import Archive
 from robustcheck.data.decoding import Size
 from robustcheck.data.imageset import content_digest
@@ -24,28 +24,18 @@ from robustcheck.data.labels import Labels, map_labels
 from robustcheck.data.store import ImageStore, Pixels
 from robustcheck.digests import digest
 from robustcheck.errors import RobustcheckError
+from robustcheck.evaluation.rows import Rows
 from robustcheck.evaluation.scores import are_probabilities, outcomes_of, to_logits
+from robustcheck.evaluation.sharing import fill_together
 from robustcheck.evaluation.workshop import Workshop
 from robustcheck.gates.metrics import Metrics
-from robustcheck.gates.outcomes import Outcomes
 from robustcheck.models.loaded import LoadedModel
 from robustcheck.models.preprocessing import pair
-from robustcheck.models.running import Change, Places, Runner
+from robustcheck.models.running import PROBE_IMAGES, Change, Places, Runner
 from robustcheck.models.tracing import surroundings
 
-# `image` stands for an image's content together with its right output.
-_ROW = np.dtype(
-    [("image", "<u8"), ("predicted", "<i4"), ("loss", "<f4"), ("confidence", "<f4"), ("rank", "<i4")]
-)
 # How much work a killed run can lose.
 SAVING_SECONDS = 5.0
-
-
-@dataclass
-class _Pass:
-    rows: NDArray[Any]
-    known: NDArray[np.bool_]
-    key: str | None  # in the cache
 
 
 class Passes:
@@ -60,7 +50,7 @@ class Passes:
         self._masked = masked
         self._archive = archive
         self._workshop = workshop
-        self._passes: dict[object, _Pass] = {}
+        self._passes: dict[Hashable, Rows] = {}
         self._state: object = None
         self._is_original = True
         self._is_known = False
@@ -83,6 +73,14 @@ class Passes:
         workshop, settings = self._workshop, self._workshop.settings
         return Runner(self._model, self.working_size, workshop.device, settings.seed, settings.precision)
 
+    @cached_property
+    def _remote(self) -> RemoteRunner:
+        cluster, settings = self._workshop.cluster, self._workshop.settings
+        assert cluster is not None
+        remote = RemoteRunner(cluster, self._model, self.runner, self._inputs(None)[0], settings)
+        self._state = self._current_state()
+        return remote
+
     @property
     def why_not_cached(self) -> str | None:
         return self.runner.opacity if self._workshop.cache and not self._key() else None
@@ -98,7 +96,8 @@ class Passes:
         """From a change on, nothing is read from the cache or written to it."""
         if self.model_changed():
             self._is_original = False
-            vars(self).pop("runner", None)
+            for derived in ("runner", "_remote"):
+                vars(self).pop(derived, None)
 
     def known(self, treatment: Treatment | None) -> int:
         """How many images, from the start of the shuffle, need no more work."""
@@ -107,11 +106,21 @@ class Passes:
 
     def measure(self, treatment: Treatment | None, images: int | None = None) -> Metrics:
         """Of the first `images` of the shuffle, by default all."""
-        found = self._pass(treatment)
-        if len(missing := np.flatnonzero(~found.known[:images])):
-            self._extend(found, treatment, missing)
+        rows = self._pass(treatment)
+        if len(missing := rows.missing(images)):
+            if crew := self._workshop.settings.crew:
+                self._extend_together(crew, rows, treatment, missing)
+            else:
+                self._extend(rows, treatment, missing)
         assert self._labels is not None
-        return Metrics(Outcomes(*(found.rows[field][:images] for field in Outcomes._fields)), self._labels)
+        return Metrics(rows.outcomes(images), self._labels)
+
+    def send_ahead(self, treatments: Iterable[Treatment]) -> None:
+        """Start these passes on the cluster. An archive's would each be decoded twice, so they wait."""
+        for treatment in [None, *(() if self._archive else treatments)]:
+            if len(missing := self._pass(treatment).missing()):
+                self._prepare()
+                self._remote.send(_slot(treatment), self._inputs(treatment)[0], missing, treatment)
 
     def pixels(self, treatment: Treatment | None, places: Places) -> Pixels:
         """Images as the model gets them, before it enlarges and normalises them."""
@@ -128,23 +137,34 @@ class Passes:
             cache.write(key, json.dumps(found).encode())
         return found
 
+    def _identity(self) -> str | None:
+        """None where the model cannot be shown to be the same in another process."""
+        identity = self._is_original and self.runner.identity()
+        return digest(identity, self._way) if identity else None
+
+    @cached_property
+    def _way(self) -> object:
+        framing, workshop = self.framing and asdict(self.framing), self._workshop
+        steps = asdict(self._model.preprocessing)
+        return steps, framing, self.working_size, workshop.device_type, workshop.settings.precision
+
     def _key(self, *particulars: object) -> str | None:
-        """None where the cache is off, or the model cannot be shown to be the same in another run."""
-        if not (self._workshop.cache and self._is_original and (identity := self.runner.identity())):
-            return None
-        framing = self.framing and asdict(self.framing)
-        way = (asdict(self._model.preprocessing), framing, self.working_size, self._workshop.device.type)
-        return digest(identity, way, self._workshop.settings.precision, particulars)
+        """In the cache, if that is on."""
+        identity = self._workshop.cache and self._identity()
+        return digest(identity, particulars) if identity else None
 
     def _start(self) -> None:
         """Only the model's first answers tell how many classes it has, and what its scores are."""
         first: list[Tensor] = []
+        places = np.arange(len(self._data))
 
         def find() -> tuple[int, bool]:
-            with closing(self._scores(None, np.arange(len(self._data)))) as batches:
+            # Each worker gets here, and they share the rest.
+            few = PROBE_IMAGES if self._workshop.settings.crew or self._workshop.cluster else None
+            with closing(self._scores(None, places[:few])) as batches:
                 first.append(next(batches))
-                if first[0].shape[1] == 1:  # Whether lone scores are probabilities shows only over many.
-                    first.extend(batches)
+            if first[0].shape[1] == 1:  # Whether lone scores are probabilities shows only over many.
+                first.extend(self._scores(None, places[len(first[0]) :]))
             return max(2, first[0].shape[1]), are_probabilities(torch.cat(first))
 
         self._is_known = self._key() is not None
@@ -154,7 +174,7 @@ class Passes:
         self._labels = map_labels(self._data, self._model.name, self._model.class_aliases, width)
         if first:
             scores = torch.cat(first)
-            self._enter(clean := self._pass(None), np.arange(len(scores)), scores)
+            self._enter(clean := self._pass(None), places[: len(scores)], scores)
             self._save(clean)
 
     def _require_width(self, width: int, expected: int | None) -> None:
@@ -163,65 +183,49 @@ class Passes:
                 f"{self._model.name} gives {width} scores an image, but has {expected} classes."
             )
 
-    def _pass(self, treatment: Treatment | None) -> _Pass:
+    def _pass(self, treatment: Treatment | None) -> Rows:
         if self._labels is None:
             self._start()
-        # A user can register another function under the same name.
-        slot = treatment and (treatment.key, treatment.corruption.function)
-        if slot not in self._passes:
-            self._passes[slot] = found = self._open(treatment)
-            self._workshop.progress.add_pass(int(found.known.sum()))
+        if (slot := _slot(treatment)) not in self._passes:
+            self._passes[slot] = rows = self._open(treatment)
+            self._workshop.progress.add_pass(int(rows.known.sum()))
         return self._passes[slot]
 
-    def _open(self, treatment: Treatment | None) -> _Pass:
+    def _open(self, treatment: Treatment | None) -> Rows:
         assert self._labels is not None
-        rows, known = np.zeros(len(self._data), _ROW), np.zeros(len(self._data), bool)
+        rows = Rows(len(self._data))
         if treatment is None or self._archive:
             # An archive's images go in as they are, so the content of each says all.
             done: object = treatment and f"archive {treatment.key}"
         elif treatment.corruption.is_built_in:
             done = treatment.key, treatment.corruption.is_random and self._workshop.settings.seed
         else:  # Nothing shows that a user's corruption is the one that it was.
-            return _Pass(rows, known, None)
+            return rows
         self._notice_changes()
         key = self._key(done, self._gives_probabilities, self._masked and self._labels.present.tolist())
-        if key:
+        if key and (cache := self._workshop.cache):
             copies = self._copies(treatment) if treatment and self._archive else None
             contents = self._data.digests if copies is None else map(content_digest, copies)
-            names = zip(contents, self._labels.targets.tolist(), strict=True)
-            rows["image"] = [xxhash.xxh3_64_intdigest(content.encode(), target) for content, target in names]
-            stored = self._stored(key)
-            if len(stored):
-                places = np.searchsorted(stored["image"], rows["image"]).clip(max=len(stored) - 1)
-                known = stored["image"][places] == rows["image"]
-                rows[known] = stored[places[known]]
-                self._has_reused |= bool(known.any())
-        return _Pass(rows, known, key)
+            rows.load(cache, key, contents, self._labels.targets)
+            self._has_reused |= bool(rows.known.any())
+        return rows
 
-    def _stored(self, key: str) -> NDArray[Any]:
-        assert self._workshop.cache is not None
-        return np.frombuffer(self._workshop.cache.read(key) or b"", _ROW)
+    def _save(self, rows: Rows) -> None:
+        if self._key():
+            rows.save()
 
-    def _save(self, found: _Pass) -> None:
-        if found.key and self._workshop.cache and self._key():
-            # Other runs, and other sets of images, may have added to the entry.
-            rows = np.concatenate([found.rows[found.known], self._stored(found.key)])
-            self._workshop.cache.write(
-                found.key, rows[np.unique(rows["image"], return_index=True)[1]].tobytes()
-            )
-
-    def _extend(self, found: _Pass, treatment: Treatment | None, places: Places) -> None:
+    def _extend(self, rows: Rows, treatment: Treatment | None, places: Places) -> None:
         saved = time.monotonic()
         try:
             with closing(self._scores(treatment, places)) as batches:
                 for scores in batches:
-                    self._enter(found, places[: len(scores)], scores)
+                    self._enter(rows, places[: len(scores)], scores)
                     places = places[len(scores) :]
                     if time.monotonic() - saved >= SAVING_SECONDS:
-                        self._save(found)
+                        self._save(rows)
                         saved = time.monotonic()
         finally:
-            self._save(found)
+            self._save(rows)
         if self._has_reused and self._is_original and not self._key():
             self._is_original = False
             raise RobustcheckError(
@@ -229,15 +233,42 @@ class Passes:
                 "do not hold. If a test changes it, make a new Model there. Else pass --robust-no-cache."
             )
 
-    def _scores(self, treatment: Treatment | None, places: Places) -> Generator[Tensor]:
+    def _extend_together(self, crew: Crew, rows: Rows, treatment: Treatment | None, places: Places) -> None:
+        """Within one run, a model that cannot be traced is known by its weights and its first scores."""
+        assert self._labels is not None
+        self._notice_changes()
+        probe = np.arange(min(PROBE_IMAGES, len(self._data)))
+        if identity := self._identity():
+            known: list[object] = [identity, self.pixels(treatment, probe)]
+        else:
+            scores = torch.cat([*self._scores(treatment, probe)]).numpy()
+            known = [self._model.name, self._model.weights_digest(), self._way, scores]
+        labels = self._labels.targets, self._masked, self._labels.present
+        name = digest(*known, *labels, self._data.fingerprint, treatment and treatment.key)
+
+        def run(part: Places) -> bool:
+            self._extend(rows, treatment, part)
+            return self._identity() == identity
+
+        fill_together(crew, name, rows, places, run)
+        self._save(rows)
+
+    def _prepare(self) -> None:
         self._notice_changes()
         self.runner.allowed = self._labels.present if self._labels and self._masked else None
+
+    def _scores(self, treatment: Treatment | None, places: Places) -> Generator[Tensor]:
+        self._prepare()
         pixels, change = self._inputs(treatment)
         title = f"{self._model.name}, {treatment or 'clean'}"
         self._workshop.turn_to(self.runner)
         self._workshop.progress.resume()
         try:
-            with closing(self.runner.scores(pixels, places, change)) as batches:
+            with closing(
+                self._remote.scores(_slot(treatment), pixels, places, change and treatment)
+                if self._workshop.cluster
+                else self.runner.scores(pixels, places, change)
+            ) as batches:
                 for scores in batches:
                     self._require_finite(scores, places, treatment)
                     places = places[len(scores) :]
@@ -257,15 +288,13 @@ class Passes:
                 f"division in its code{', or leave out --robust-precision' * (precision != 'fp32')}."
             )
 
-    def _enter(self, found: _Pass, places: Places, scores: Tensor) -> None:
+    def _enter(self, rows: Rows, places: Places, scores: Tensor) -> None:
         labels = self._labels
         assert labels is not None
         logits = to_logits(scores, self._gives_probabilities)
         self._require_width(logits.shape[1], len(labels.names))
-        outcomes = outcomes_of(logits, labels.targets[places], labels.present if self._masked else None)
-        for field, column in outcomes._asdict().items():
-            found.rows[field][places] = column
-        found.known[places] = True
+        allowed = labels.present if self._masked else None
+        rows.enter(places, outcomes_of(logits, labels.targets[places], allowed))
 
     def _inputs(self, treatment: Treatment | None) -> tuple[Pixels, Change | None]:
         if treatment and self._archive:
@@ -286,3 +315,8 @@ class Passes:
                 )
             self._last_copies = treatment, copies
         return self._last_copies[1]
+
+
+def _slot(treatment: Treatment | None) -> Hashable:
+    """A user can register another function under the same name."""
+    return treatment and (treatment.key, treatment.corruption.function)

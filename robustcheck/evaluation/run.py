@@ -1,6 +1,7 @@
 """What one run shares: its device, its loaded models and its decoded data."""
 
 from os import PathLike
+from typing import Any
 
 from robustcheck.data.archives import Archive
 from robustcheck.data.imageset import ImageSet
@@ -15,16 +16,18 @@ from robustcheck.models.loaded import LoadedModel
 from robustcheck.models.loading import load_model
 from robustcheck.models.spec import Model, as_model
 from robustcheck.settings import Settings
-from robustcheck.training.recipe import find_recipe
+from robustcheck.training.recipe import Recipe, find_recipe
 from robustcheck.training.zoo import Zoo
 
 
 class Run:
+    origin: dict[str, Any] | None = None  # the run that measured its figures, if that was another
+
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.workshop = Workshop(settings)
-        self.zoo = Zoo(settings)
-        self._baselines = Baselines(settings)
+        self.zoo = Zoo(settings, self.workshop.cluster)
+        self.baselines = Baselines(settings)
         self._models: dict[object, tuple[Model, LoadedModel]] = {}
         self._last_data: tuple[object, ImageSet] | None = None
         self._data: dict[str, ImageSet] = {}
@@ -42,11 +45,13 @@ class Run:
             if spec.scheme == "zoo":
                 title = spec.source.partition(":")[2]
                 recipe = find_recipe(title, self.settings.root)
-                trained = self.zoo.load_or_train(spec.name, title, recipe, self.workshop.device)
-                self._models[slot] = spec, trained.with_details(spec)
+                self._models[slot] = spec, self.trained(spec.name, title, recipe).with_details(spec)
             else:
                 self._models[slot] = spec, load_model(spec, self.settings, self.workshop.device)
         return self._models[slot][1]
+
+    def trained(self, name: str, title: str, recipe: Recipe) -> LoadedModel:
+        return self.zoo.load_or_train(name, title, recipe, self.workshop.device)
 
     def forget(self, model: LoadedModel) -> None:
         self._subjects = {slot: each for slot, each in self._subjects.items() if each.model is not model}
@@ -65,7 +70,7 @@ class Run:
         rival = (
             self.subject(grid.reference, subject.data, grid.masked, grid.archive) if grid.reference else None
         )
-        return Summary(subject, grid, rival, self._baselines)
+        return Summary(subject, grid, rival, self.baselines)
 
     def subject(
         self, model: object, data: object, masked: bool = False, archive: Archive | None = None

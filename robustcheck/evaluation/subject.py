@@ -1,8 +1,9 @@
 """One model on one set of images: what its cells share."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -18,13 +19,27 @@ from robustcheck.evaluation.passes import Passes
 from robustcheck.evaluation.workshop import Workshop
 from robustcheck.gates import chance
 from robustcheck.gates.early import Allowance
+from robustcheck.gates.mce import Reference
 from robustcheck.gates.metrics import Metrics
 from robustcheck.models.loaded import LoadedModel
 from robustcheck.models.preprocessing import Preprocessing
 
+# What must be the same for two results of a subject to be compared.
+FACTS = ("model", "data", "working_size", "absent_classes_masked", "archive", "precision")
+
+
+class Rival(Protocol):
+    """The model that mCE sets a subject against."""
+
+    def forget_if_changed(self) -> None: ...
+
+    def as_reference(self, treatment: Treatment) -> Reference: ...
+
 
 class Subject:
     """Nothing is decoded or run until a figure is asked for."""
+
+    record: dict[str, Any] | None = None  # of one that comes from a results file
 
     def __init__(
         self, model: LoadedModel, store: ImageStore, masked: bool, archive: Archive | None, workshop: Workshop
@@ -105,15 +120,9 @@ class Subject:
 
     @property
     def facts(self) -> dict[str, Any]:
-        """What must be the same for two results of it to be compared."""
-        return {
-            "model": self.model.name,
-            "data": self.data.name,
-            "working_size": self.working_size,
-            "absent_classes_masked": self.masked,
-            "archive": self.archive and self.archive.suite,
-            "precision": self.workshop.settings.precision,
-        }
+        archive, precision = self.archive and self.archive.suite, self.workshop.settings.precision
+        values = self.model.name, self.data.name, self.working_size, self.masked, archive, precision
+        return dict(zip(FACTS, values, strict=True))
 
     @property
     def is_imagenet(self) -> bool:
@@ -130,3 +139,11 @@ class Subject:
     def measure(self, treatment: Treatment | None, images: int | None = None) -> Metrics:
         """Of the first `images` of the shuffle, by default all."""
         return self.passes.measure(treatment, images)
+
+    def as_reference(self, treatment: Treatment) -> Reference:
+        clean_accuracy = self.clean.accuracy
+        return Reference(self.model.name, self.measure(treatment).accuracy, clean_accuracy)
+
+    def known_breaking_point(self, corruption: str, min_index: float, ladder: Sequence[Any]) -> int | None:
+        """The first step of `ladder` that breaks the bound, where it need not be looked for."""
+        return None

@@ -10,7 +10,7 @@ from robustcheck.evaluation.changes import Baselines, Change
 from robustcheck.evaluation.grid import Grid
 from robustcheck.evaluation.judging import against_clean, judge
 from robustcheck.evaluation.quick import settle_figure
-from robustcheck.evaluation.subject import Subject
+from robustcheck.evaluation.subject import Rival, Subject
 from robustcheck.gates.bounds import RULES, Bound, Check, Limit, enforce, limits
 from robustcheck.gates.intervals import Interval
 from robustcheck.gates.mce import Comparison, mean_corruption_error
@@ -19,7 +19,7 @@ from robustcheck.gates.mce import Comparison, mean_corruption_error
 class Summary:
     """Reading a figure runs whichever cells have not run yet."""
 
-    def __init__(self, subject: Subject, grid: Grid, rival: Subject | None, baselines: Baselines) -> None:
+    def __init__(self, subject: Subject, grid: Grid, rival: Rival | None, baselines: Baselines) -> None:
         self.subject = subject
         self.grid = grid
         self.model = subject.model.name

@@ -4,10 +4,12 @@ from functools import cached_property
 
 import torch
 
+from robustcheck.cluster.connection import Cluster
 from robustcheck.evaluation.cache import Cache
+from robustcheck.gates.bounds import Point
 from robustcheck.gates.early import Allowance
 from robustcheck.gates.outcomes import Outcomes
-from robustcheck.models.devices import choose_device
+from robustcheck.models.devices import choose_device, describe_device
 from robustcheck.models.running import Runner
 from robustcheck.progress import RunProgress
 from robustcheck.settings import Settings
@@ -20,15 +22,34 @@ class Workshop:
         self.progress = RunProgress(settings.say, at_most=settings.quick)
         self.allowance: Allowance | None = None  # in a quick run
         self.clean_outcomes: dict[str, Outcomes] = {}
+        self.cluster = Cluster(settings) if settings.ray else None
+        # By a grid's key, the cells that the run will ask for, if that is not all of them.
+        self.selected: dict[object, set[Point]] = {}
+        self.sent_ahead: set[object] = set()
         self._busy: list[Runner] = []
 
     @cached_property
     def device(self) -> torch.device:
-        return choose_device(self.settings.device)
+        name, crew = self.settings.device, self.settings.crew
+        # With a cluster, this machine only tries the model, and need not have a GPU.
+        return choose_device(
+            "auto" if self.cluster and name == "cuda" else name, crew.number if crew else None
+        )
+
+    @property
+    def device_type(self) -> str:
+        """Of the device that runs the passes."""
+        return self.cluster.device_type if self.cluster else self.device.type
+
+    def describe_device(self) -> str:
+        if self.cluster and self.cluster.devices:
+            return f"Ray: {'; '.join(sorted(self.cluster.devices))}"
+        return describe_device(self.device)
 
     def plan(self, subjects: int, cells: int) -> None:
         """Say how much the run holds, before it starts."""
-        self.progress.passes = subjects + cells
+        crew = self.settings.crew
+        self.progress.passes = -(-(subjects + cells) // (crew.size if crew else 1))
         # A baseline is of every image.
         if self.settings.quick and self.settings.save_baseline is None:
             self.allowance = Allowance(cells)

@@ -1,6 +1,7 @@
 """The baseline file: for each cell, which images were right."""
 
 import base64
+import glob
 import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -8,12 +9,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from filelock import FileLock
 from numpy.typing import NDArray
 
 from robustcheck.digests import digest
 from robustcheck.errors import RobustcheckError, listing
-from robustcheck.files import json_by_lines, write_atomically
+from robustcheck.files import json_by_lines, locked, remove_drafts, write_atomically
 
 FORMAT = 1
 FEWEST_IMAGES = 30
@@ -102,10 +102,11 @@ def shared_images(pairs: Sequence[tuple[Entry, Entry]], limited: bool) -> list[s
     return [image for image in new.images if image in common]
 
 
-def save_baseline(path: Path, entries: Sequence[Entry], limited: bool, lock: Path) -> None:
+def save_baseline(path: Path, entries: Sequence[Entry], limited: bool) -> None:
     """Add `entries` to the file, or replace their namesakes. All others stay."""
     try:
-        with FileLock(lock):
+        with locked(path):
+            remove_drafts(path.parent, glob.escape(path.name))
             kept = Baseline(path).entries
             for new in entries:
                 if limited and new.key in kept and not set(kept[new.key].images) <= set(new.images):

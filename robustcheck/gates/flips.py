@@ -14,7 +14,7 @@ def describe_flips(
     before: NDArray[np.bool_], now: Metrics, ids: Sequence[str], places: NDArray[np.intp]
 ) -> list[str]:
     """`before` tells which of the images at `places` used to be right."""
-    after, targets, answers = now.correct[places], now.targets[places], now.outcomes.predicted[places]
+    after, targets = now.correct[places], now.targets[places]
     lost = before & ~after
     if not lost.any():
         return []
@@ -22,10 +22,10 @@ def describe_flips(
     lines = ["Classes that fell most:"]
     for label in np.argsort(still - right, kind="stable")[:3]:
         if right[label] > still[label]:
-            mistakes = Counter(answers[lost & (targets == label)].tolist()).most_common(2)
+            mistakes = Counter(now.answers(places[lost & (targets == label)])).most_common(2)
             became = ", ".join(f"{now.class_names[answer]} ({count})" for answer, count in mistakes)
             lines.append(
                 f"  {now.class_names[label]}: {right[label]:.0f} -> {still[label]:.0f} of "
-                f"{sizes[label]} right, taken for {became}"
+                f"{sizes[label]} right{f', taken for {became}' * bool(became)}"
             )
     return [*lines, f"Right before, wrong now: {listing(sorted(ids[at] for at in places[lost]), 5)}"]

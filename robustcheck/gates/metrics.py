@@ -1,6 +1,7 @@
 """The figures of one pass over the images."""
 
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,11 +16,16 @@ class Metrics:
 
     def __init__(self, outcomes: Outcomes, labels: Labels) -> None:
         self.outcomes = outcomes
-        self.images = outcomes.images
-        self.class_names = labels.names
-        self.targets = labels.targets[: self.images]
-        self.correct: NDArray[np.bool_] = outcomes.predicted == self.targets
-        self.present, self.class_sizes = np.unique(self.targets, return_counts=True)
+        targets = labels.targets[: outcomes.images]
+        self._count(outcomes.predicted == targets, targets, labels.names)
+
+    def _count(self, correct: NDArray[np.bool_], targets: NDArray[np.int64], names: list[str]) -> None:
+        self.correct, self.targets, self.class_names = correct, targets, names
+        self.images = len(correct)
+        self.present, self.class_sizes = np.unique(targets, return_counts=True)
+
+    def answers(self, places: NDArray[np.intp]) -> list[int]:
+        return list(self.outcomes.predicted[places].tolist())
 
     def _per_class(self, outputs: NDArray[np.integer]) -> NDArray[np.int64]:
         return np.bincount(outputs, minlength=len(self.class_names))[self.present]
@@ -44,7 +50,7 @@ class Metrics:
     def accuracy_interval(self) -> Interval:
         return proportion_interval(self.hits, self.images)
 
-    @property
+    @cached_property
     def top5_accuracy(self) -> float:
         return float(np.mean(self.outcomes.rank < 5))
 
@@ -52,14 +58,14 @@ class Metrics:
     def balanced_accuracy(self) -> float:
         return self.recall
 
-    @property
+    @cached_property
     def calibration_error(self) -> float:
         """The mean gap between confidence and accuracy, over 15 equal ranges of confidence."""
         confidence = self.outcomes.confidence.astype(np.float64)
         ranges = np.ceil(confidence * 15).astype(int).clip(1, 15)
         return float(np.abs(np.bincount(ranges, confidence - self.correct)).sum() / self.images)
 
-    @property
+    @cached_property
     def loss(self) -> float:
         return float(self.outcomes.loss.mean(dtype=np.float64))
 
@@ -81,7 +87,7 @@ class Metrics:
         shares = (self.class_hits / self.class_sizes).tolist()
         return {self.class_names[output]: share for output, share in zip(self.present, shares, strict=True)}
 
-    @property
+    @cached_property
     def confusions(self) -> NDArray[np.int64]:
         """The confusion matrix's entries above zero, as rows of (true class, predicted class, count)."""
         pairs, counts = np.unique([self.targets, self.outcomes.predicted], axis=1, return_counts=True)
@@ -91,8 +97,29 @@ class Metrics:
     def confusion_matrix(self) -> NDArray[np.int64]:
         """Rows are true classes and columns predictions, both in the order of `class_names`."""
         matrix = np.zeros((len(self.class_names),) * 2, dtype=np.int64)
-        np.add.at(matrix, (self.targets, self.outcomes.predicted), 1)
+        truths, answers, counts = self.confusions.T
+        matrix[truths, answers] = counts
         return matrix
+
+
+class StoredMetrics(Metrics):
+    """From a results file, which keeps which images were right, but only counts of the answers."""
+
+    def __init__(
+        self,
+        figures: dict[str, Any],
+        correct: NDArray[np.bool_],
+        targets: NDArray[np.int64],
+        names: list[str],
+    ) -> None:
+        self._count(correct, targets, names)
+        self.confusions = np.array(figures["confusions"])
+        self.class_guesses = self._per_class(np.repeat(*self.confusions.T[1:]))
+        self.top5_accuracy, self.loss = figures["top5_accuracy"], figures["loss"]
+        self.calibration_error = figures["calibration_error"]
+
+    def answers(self, places: NDArray[np.intp]) -> list[int]:
+        return []
 
 
 # These take counts, so that 56 right of a clean 80 is exactly the 0.7 that a bound names.

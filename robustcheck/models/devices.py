@@ -11,9 +11,12 @@ from torch import nn
 from robustcheck.errors import RobustcheckError
 
 
-def choose_device(name: str) -> torch.device:
+def choose_device(name: str, worker: int | None = None) -> torch.device:
+    """Workers take the GPUs in turn."""
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
+    if name == "cuda" and worker is not None and (count := torch.cuda.device_count()):
+        name = f"cuda:{worker % count}"
     try:
         device = torch.device(name)
         torch.zeros(1, device=device).item()

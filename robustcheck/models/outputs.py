@@ -35,8 +35,8 @@ def _size(scores: Tensor) -> Tensor:
     return largest.clamp(min=1) if scores.shape[1] == 1 else torch.maximum(largest, largest.median())
 
 
-def agree(scores: Tensor, truth: Tensor) -> bool:
-    tolerance = 0.1 if torch.is_autocast_enabled(truth.device.type) else TOLERANCE
+def agree(scores: Tensor, truth: Tensor, tolerance: float = TOLERANCE) -> bool:
+    tolerance = 0.1 if torch.is_autocast_enabled(truth.device.type) else tolerance
     return scores.shape == truth.shape and bool(((scores - truth).abs() <= tolerance * _size(truth)).all())
 
 

@@ -25,6 +25,12 @@ class Preprocessing:
     interpolation: str = "bilinear"
     channels: str = "rgb"
 
+    @classmethod
+    def from_record(cls, record: dict[str, Any]) -> "Preprocessing":
+        """JSON has lists for its tuples."""
+        fields: dict[str, Any] = {key: tuple(v) if isinstance(v, list) else v for key, v in record.items()}
+        return cls(**fields)
+
     @property
     def framing(self) -> Framing | None:
         if self.input_size is None:

@@ -32,6 +32,8 @@ _GPU_PIXELS = 256 * 224 * 224
 _LARGEST_BATCH = 2048
 # Looking for a stand-in takes 2 to 4 s, so it waits until the module has this much work, done or in sight.
 PAYING_SECONDS = 5.0
+# Enough to tell whether two processes hold the same model.
+PROBE_IMAGES = 4
 
 
 class _Restart(Exception):
@@ -50,7 +52,7 @@ class Runner:
             )
         self._model = model
         self._size = model.preprocessing.input_size or size
-        self._device = device
+        self.device = device
         self._seed = seed
         self._precision = precision
         self._layout = torch.channels_last
@@ -72,6 +74,9 @@ class Runner:
             with self._holding():
                 self._traced()
         return self._trace.digest if self._trace else None
+
+    def distrust(self, reason: str) -> None:
+        self._trace, self.opacity = None, reason
 
     def rest(self) -> None:
         """Give up a stand-in's memory, which can be several times that of the weights."""
@@ -103,7 +108,7 @@ class Runner:
             except torch.OutOfMemoryError:
                 if size == 1:
                     raise RobustcheckError(
-                        f"{self._model.name} runs out of memory on {self._device} with a single image. "
+                        f"{self._model.name} runs out of memory on {self.device} with a single image. "
                         "Free the device, or pass --robust-device cpu."
                     ) from None
                 self._largest_batch = size // 2
@@ -119,7 +124,7 @@ class Runner:
 
     @contextmanager
     def _holding(self) -> Iterator[None]:
-        device = self._device
+        device = self.device
         with (
             true_fp32(device),
             seeded(device, self._seed),
@@ -137,7 +142,7 @@ class Runner:
         largest = self._largest(torch.get_num_threads())
         noise = np.random.default_rng(0).integers(0, 256, (TRACED_IMAGES, 3, *self._size), np.uint8)
         try:
-            with computing_in(self._device, self._precision):
+            with computing_in(self.device, self._precision):
                 self._trace = trace(self._model.module, self._inputs(noise, None), largest)
         except Opaque as reason:
             if isinstance(reason.__cause__, RuntimeError) and self._layout == torch.channels_last:
@@ -151,12 +156,12 @@ class Runner:
 
     def _lanes(self, threads: int, standing_in: bool) -> int:
         """How many batches run at once. Cores that each have their own do not wait for each other."""
-        if self._device.type != "cpu" or not (standing_in or self._model.thread_safe):
+        if self.device.type != "cpu" or not (standing_in or self._model.thread_safe):
             return 1
         return max(lanes for lanes in (1, 2, 3, 4) if threads % lanes == 0)
 
     def _largest(self, threads: int) -> int:
-        budget = _CPU_PIXELS * threads if self._device.type == "cpu" else _GPU_PIXELS
+        budget = _CPU_PIXELS * threads if self.device.type == "cpu" else _GPU_PIXELS
         if self._stand_in:
             budget *= self._stand_in.appetite
         elif self._precision != "fp32":  # Each batch casts the weights anew.
@@ -170,12 +175,12 @@ class Runner:
 
     def _inputs(self, images: Pixels, change: Change | None) -> Tensor:
         batch = torch.from_numpy(np.asarray(images))
-        if self._device.type == "cuda":
+        if self.device.type == "cuda":
             batch = batch.pin_memory()
         # A corruption's pixels do not depend on the model's precision.
-        with computing_in(self._device, "fp32"):
+        with computing_in(self.device, "fp32"):
             steps = self._model.preprocessing
-            batch = steps.before_corruption(batch.to(self._device, non_blocking=self._device.type == "cuda"))
+            batch = steps.before_corruption(batch.to(self.device, non_blocking=self.device.type == "cuda"))
             layout = (stand_in.layout if (stand_in := self._stand_in) else None) or self._layout
             return steps(change(batch) if change else batch).contiguous(memory_format=layout)
 
@@ -189,7 +194,7 @@ class Runner:
             return self._inputs(images[places[start : start + size]], change)
 
         def forward(start: int, inputs: Tensor) -> Tensor:
-            with computing_in(self._device, self._precision):
+            with computing_in(self.device, self._precision):
                 if stand_in:
                     return self._standing_in(stand_in, inputs, first=start == 0)
                 return self._checking_trace(inputs) if start == 0 else self._forward(inputs)
@@ -198,8 +203,8 @@ class Runner:
             return forward(start, prepare(start)).cpu()
 
         starts = range(0, len(places), size)
-        if self._device.type == "cuda":
-            yield from overlapped(prepare, forward, starts, self._device)
+        if self.device.type == "cuda":
+            yield from overlapped(prepare, forward, starts, self.device)
         elif lanes == 1:
             yield from map(run, starts)
         else:
@@ -221,7 +226,7 @@ class Runner:
         expected = traced.graph(inputs[rows].contiguous(memory_format=self._layout))
         scores = self._forward(inputs)
         if not agree(expected, scores[rows]):
-            self._trace, self.opacity = None, "it does not repeat what it did when it was traced"
+            self.distrust("it does not repeat what it did when it was traced")
         return scores
 
     def _standing_in(self, stand_in: StandIn, inputs: Tensor, first: bool) -> Tensor:
@@ -243,7 +248,7 @@ class Runner:
         return checked
 
     def _pays(self, in_sight: float) -> bool:
-        possible = self._device.type == "cpu" and self._precision == "fp32" and not self.opacity
+        possible = self.device.type == "cpu" and self._precision == "fp32" and not self.opacity
         return possible and not self._has_looked and self._spent + in_sight >= PAYING_SECONDS
 
     def _find_stand_in(self, images: Pixels, places: Places, change: Change | None) -> None:
@@ -256,7 +261,7 @@ class Runner:
             inputs = self._inputs(images[np.resize(places, max(size, TRACED_IMAGES + 1))], change)
 
             def look() -> StandIn | None:
-                with computing_in(self._device, "fp32"):
+                with computing_in(self.device, "fp32"):
                     started = time.perf_counter()
                     truth = self._forward(inputs.clone())
                     seconds = time.perf_counter() - started

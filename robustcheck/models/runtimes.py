@@ -57,6 +57,7 @@ class OnnxModel(nn.Module):
             self.session = runtime.InferenceSession(str(path), options, providers=providers)
         except Exception as error:  # Its errors share no base class.
             raise RobustcheckError(f"Cannot load {path}: {error}") from None
+        self.files = {path.name: path, **_weight_files(path)}
         inputs = self.session.get_inputs()
         if len(inputs) != 1 or inputs[0].type not in _FLOATS or len(inputs[0].shape) != 4:
             found = [(each.type, each.shape) for each in inputs]
@@ -97,15 +98,15 @@ def load_onnx(name: str, path: Path, device: torch.device) -> LoadedModel:
     channels, height, width = module.shape
     size = (height, width) if height and width else None
     preprocessing = Preprocessing(input_size=size, channels="grey" if channels == 1 else "rgb")
-    files = [path, *_weight_files(path)]
-    return LoadedModel(name, module, preprocessing, file_digest=digest([*map(content_digest, files)]))
+    contents = [*map(content_digest, module.files.values())]
+    return LoadedModel(name, module, preprocessing, file_digest=digest(contents))
 
 
-def _weight_files(path: Path) -> list[Path]:
+def _weight_files(path: Path) -> dict[str, Path]:
     """Large weights lie beside the graph, in files that it names under the key "location"."""
     content = path.read_bytes()
     names = set()
     for entry in re.finditer(rb"\n\x08location\x12([\x80-\xff]?[\x00-\x7f])", content):
         length = sum((byte & 127) << 7 * place for place, byte in enumerate(entry[1]))
         names.add(os.fsdecode(content[entry.end() : entry.end() + length]))
-    return [path.parent / name for name in sorted(names) if (path.parent / name).is_file()]
+    return {name: path.parent / name for name in sorted(names) if (path.parent / name).is_file()}

@@ -20,6 +20,7 @@ from robustcheck.plugin.project import PROJECT, Project
 from robustcheck.plugin.recording import Recorder
 from robustcheck.plugin.reporter import Reporter
 from robustcheck.plugin.selection import Selector
+from robustcheck.plugin.workers import Foreman
 
 __all__ = [
     "_robust_data_source",
@@ -44,5 +45,6 @@ def pytest_configure(config: pytest.Config) -> None:
     )
     project = config.stash[PROJECT] = Project(config)
     selector = Selector(project)
-    for part in (Generator(project), selector, Recorder(project, selector), Reporter(project, selector)):
+    parts = Generator(project), selector, Recorder(project, selector), Reporter(project, selector)
+    for part in (*parts, Foreman(config)):
         config.pluginmanager.register(part, f"robustcheck-{type(part).__name__.lower()}")

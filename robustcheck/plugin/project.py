@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 import pytest
 
 from robustcheck.configuration import Configuration, nearest_project
+from robustcheck.plugin.workers import crew_of
 
 if TYPE_CHECKING:
     from robustcheck.evaluation.run import Run
@@ -34,8 +35,8 @@ class Project:
         # `--robust-report DIR` for a test path, and a DIR elsewhere drags the rootdir away.
         config, here = self.config, self.config.invocation_params.dir
         values = [
-            config.getoption(name)
-            for name in ("robust_report", "robust_cache_dir", "robust_baseline", "robust_save_baseline")
+            config.getoption(f"robust_{name}")
+            for name in ("report", "cache_dir", "baseline", "save_baseline", "results")
         ]
         misread = any(value in config.invocation_params.args and (here / value).exists() for value in values)
         if not misread or config.inipath or config.getoption("rootdir"):
@@ -50,14 +51,18 @@ class Project:
             config.invocation_params.dir,
             lambda name: config.getoption(f"robust_{name}"),
             self._console,
+            lambda: crew_of(config),
         )
 
     @cached_property
     def run(self) -> Run:
-        from robustcheck.evaluation.run import Run
+        from robustcheck.reporting.replaying import start_run
 
-        self.config.add_cleanup(self.configuration.settings.close)
-        return Run(self.configuration.settings)
+        settings = self.configuration.settings
+        self.config.add_cleanup(settings.close)
+        if settings.crew:
+            settings.cleanups.enter_context(settings.crew.share_of_cores())
+        return start_run(settings)
 
     def design(self, study: object) -> Design:
         from robustcheck.studies.design import find_design
@@ -74,7 +79,7 @@ class Project:
     def rerun_command(self, item: pytest.Item) -> str:
         """Runs one test as this run did."""
         options = [f"--robust-data={name}={path}" for name, path in self.config.getoption("robust_data_path")]
-        for key in ("seed", "limit", "device", "precision", "baseline", "cache_dir"):
+        for key in ("seed", "limit", "device", "precision", "baseline", "cache_dir", "results"):
             if (value := self.config.getoption(f"robust_{key}")) is not None:
                 options.append(f"--robust-{key.replace('_', '-')}={value}")
         path = os.path.relpath(item.path, self.config.invocation_params.dir)

@@ -31,6 +31,10 @@ class Reporter:
         if report.failed:
             self._errors.append(f"{report.nodeid} could not be collected.")
 
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_handlecrashitem(self, crashitem: str) -> None:
+        self._errors.append(f"A worker crashed in {crashitem}.")
+
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if not hasattr(report, ENTRY):
             return
@@ -57,6 +61,7 @@ class Reporter:
         for study in self._project.studies.values():
             for entry in study.entries:
                 self._results.add(entry)
+        self._results.declared = {test["name"]: test for test in self._selector.expected}
         errors = [
             *self._errors,
             *self._results.conflicts,
@@ -78,13 +83,8 @@ class Reporter:
             session.exitstatus = exitstatus or pytest.ExitCode.TESTS_FAILED
 
     def _write(self, document: Record) -> None:
-        folder = self._project.configuration.location("report")
-        if folder or self._results.tests:
-            from robustcheck.reporting.folder import publish
-
-            project = self._project.configuration
-            settings = project.settings if document["cells"] else None  # They may be what stopped the run.
-            self._closing += publish(document, folder, self._results.flipped, project.here, settings)
+        if self._project.configuration.location("report") or self._results.tests:
+            self._closing += self._project.configuration.publish(document, self._results.flipped)
 
     def _save(self, document: Record, exitstatus: pytest.ExitCode) -> None:
         if path := self._project.configuration.location("save_baseline"):
@@ -97,17 +97,13 @@ class Reporter:
             )
 
     def _partial_reasons(self, exitstatus: pytest.ExitCode) -> list[str]:
-        ran = {name for name, test in self._results.tests.items() if test["outcome"] != "skipped"}
-        expected = self._selector.expected
         reasons = []
-        if len(ran) < len(expected):
-            reasons.append(f"{len(expected) - len(ran)} of {len(expected)} gate tests did not run")
         if self._config.getoption("lf", False):
             # It skips whole files unseen, so what it left out cannot be counted.
             reasons.append("--lf runs only the last failures")
         if exitstatus == pytest.ExitCode.INTERRUPTED:
             reasons.append("pytest was interrupted")
-        if not ran and not reasons:
+        if not (self._results.tests or self._results.declared or reasons):
             reasons.append("no gate test ran")
         return reasons
 

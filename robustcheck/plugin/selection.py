@@ -1,8 +1,10 @@
 """Which gate tests were declared, which the filters keep, and which a whole run would hold."""
 
+from __future__ import annotations
+
 from collections.abc import Generator, Iterable
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
@@ -10,6 +12,9 @@ from robustcheck.errors import RobustcheckError, unknown
 from robustcheck.plugin.generation import DATA, GRID, MODEL, POINT, STUDY
 from robustcheck.plugin.options import FILTERS
 from robustcheck.plugin.project import Project
+
+if TYPE_CHECKING:
+    from robustcheck.gates.bounds import Point
 
 
 def parameters(item: pytest.Item) -> dict[str, Any]:
@@ -24,7 +29,7 @@ class Selector:
             name: wanted for name in FILTERS if (wanted := self._config.getoption(f"robust_{name}"))
         }
         self._declared: list[pytest.Item] = []
-        self.expected: list[str] = []
+        self.expected: list[dict[str, Any]] = []
         self.notes: list[str] = []
 
     # Innermost, to see tests before --lf or a node id drops them: neither calls pytest_deselected.
@@ -54,11 +59,17 @@ class Selector:
         narrowed = self._filters or self._config.getoption("keyword") or self._config.getoption("deselect")
         chosen = {parameters(item)[GRID].key for item in session.items if GRID in parameters(item)}
         gates = (item for item in self._declared if GRID in parameters(item))
-        names = (item.nodeid for item in gates if narrowed or parameters(item)[GRID].key in chosen)
-        self.expected = list(dict.fromkeys(names))
+        expected = {item.nodeid: item for item in gates if narrowed or parameters(item)[GRID].key in chosen}
+        self.expected = [
+            {"name": name, "whole_grid": POINT not in parameters(item) or _is_summary(item)}
+            for name, item in expected.items()
+        ]
         if (cells := {cell for item in session.items for cell in _cells(item)}) and not session.testsfailed:
             with suppress(RobustcheckError):  # Settings that cannot be used have stopped the run already.
-                self._project.run.workshop.plan(len({subject for subject, _ in cells}), len(cells))
+                workshop = self._project.run.workshop
+                workshop.plan(len({subject for subject, _, _ in cells}), len(cells))
+                for _, grid, point in cells:
+                    workshop.selected.setdefault(grid, set()).add(point)
 
     def _check_marks(self, items: list[pytest.Item]) -> None:
         """A marker that reaches no fixture looks like a gate and tests nothing."""
@@ -105,7 +116,7 @@ class Selector:
         self._config.hook.pytest_deselected(items=dropped)
         if not any(GRID in parameters(item) or MODEL in parameters(item) for item in items):
             raise RobustcheckError("No cells are selected: the --robust filters together match no test.")
-        summaries = sum("robustness_summary" in getattr(item, "fixturenames", ()) for item in dropped)
+        summaries = sum(map(_is_summary, dropped))
         if summaries and (trimming := [f"--robust-{name}" for name in self._filters if name != "models"]):
             self.notes.append(
                 f"{' and '.join(trimming)} deselected {summaries} robustness_summary "
@@ -119,9 +130,7 @@ class Selector:
                 if (GRID in given or MODEL in given) and set(wanted).isdisjoint(_covered(item, name)):
                     return False
             elif GRID in given and (
-                "robustness_summary" in getattr(item, "fixturenames", ())
-                or STUDY in given
-                or set(wanted).isdisjoint(_covered(item, name))
+                _is_summary(item) or STUDY in given or set(wanted).isdisjoint(_covered(item, name))
             ):
                 return False
         return True
@@ -135,18 +144,16 @@ class Selector:
                     "no selected test takes the robustness, robustness_summary or robustness_study fixture."
                 )
             return
-        from robustcheck.gates.baselines import Baseline
-        from robustcheck.reporting.folder import check_report_folder
-
-        self._project.run.workshop.device  # noqa: B018 - checks the settings and the device
-        if folder := self._project.configuration.location("report"):
-            check_report_folder(folder)
-        if path := self._project.configuration.location("save_baseline"):
-            Baseline(path)  # Only a baseline may be saved over.
+        self._project.configuration.check_files()
+        self._project.run.workshop.device_type  # noqa: B018 - checks the settings, the device and any cluster
 
 
-def _cells(item: pytest.Item) -> list[tuple[object, object]]:
-    """The cells that a test can read, each after what tells its model and data from others."""
+def _is_summary(item: pytest.Item) -> bool:
+    return "robustness_summary" in getattr(item, "fixturenames", ())
+
+
+def _cells(item: pytest.Item) -> list[tuple[object, object, Point]]:
+    """The cells that a test can read, each after what tells its model and data, and its grid, from others."""
     given = parameters(item)
     if GRID not in given or STUDY in given:  # A study gives its own account.
         return []
@@ -156,8 +163,7 @@ def _cells(item: pytest.Item) -> list[tuple[object, object]]:
         subject = item.nodeid
     elif given[MODEL].is_published:
         subject = (given[MODEL], given[DATA], grid.masked, grid.archive)
-    whole = "robustness_summary" in getattr(item, "fixturenames", ())
-    return [(subject, (given[GRID].key, point)) for point in (grid.points if whole else [given[POINT]])]
+    return [(subject, grid.key, point) for point in (grid.points if _is_summary(item) else [given[POINT]])]
 
 
 def _covered(item: pytest.Item, name: str) -> Iterable[str]:

@@ -3,12 +3,13 @@
 import os
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 
 from robustcheck.digests import digest
 from robustcheck.errors import RobustcheckError
 from robustcheck.evaluation.cache import Cache
-from robustcheck.files import json_by_lines, opening_of, signed_png, write_atomically
+from robustcheck.files import json_by_lines, locked, opening_of, remove_drafts, signed_png, write_atomically
 from robustcheck.reporting import markdown, spreadsheet
 from robustcheck.reporting.blocks import Picture
 from robustcheck.reporting.page import html_report
@@ -49,9 +50,10 @@ def write_report(
     document: Record,
     folder: Path,
     flipped: Mapping[str, list[Record]] | None = None,
-    cache: Cache | None = None,
+    settings: Settings | None = None,
 ) -> list[str]:
-    """Gives a line for each file that was in the way."""
+    """Gives a line for each file that was in the way. With `settings`, plots use the cache."""
+    cache = Cache(settings) if settings and settings.cache else None
     check_report_folder(folder)
     skipped: list[str] = []
 
@@ -63,7 +65,7 @@ def write_report(
         write_atomically(folder / name, encoded)
         return True
 
-    try:
+    with _holding(folder):
         # The text comes first, so that a run stopped while it draws leaves no older verdict standing.
         text = markdown.markdown_report(document)
         write("results.json", json_by_lines(document))
@@ -83,9 +85,31 @@ def write_report(
         if pictures:
             write("report.md", markdown.markdown_report(document, pictures))
         write("report.html", html_report(document, pictures, flipped or {}))
+    return skipped
+
+
+def withdraw_report(folder: Path) -> None:
+    """Call it as a run starts. If that is killed, or cannot write, no older verdict stands in for its own.
+
+    Plots stay, to be reused. It writes nothing, so it works on a full disk.
+    """
+    check_report_folder(folder)
+    with _holding(folder):
+        for name in ("results.json", "report.md", "results.csv", "report.html"):
+            if not _is_foreign(folder / name):
+                (folder / name).unlink(missing_ok=True)
+
+
+@contextmanager
+def _holding(folder: Path) -> Iterator[None]:
+    """Two runs at once would leave some files of each."""
+    try:
+        with locked(folder):
+            for place, pattern in ((folder, "re[ps]*"), (folder / "plots", "*.png")):
+                remove_drafts(place, pattern)
+            yield
     except OSError as error:
         raise _unwritable(folder, error) from error
-    return skipped
 
 
 def _pictures(document: Record, folder: Path, cache: Cache | None) -> Iterator[tuple[Picture, bool]]:
@@ -115,9 +139,7 @@ def publish(
     """Write all that a gate leaves behind, and give the lines that say where it is."""
     lines = _write_job_summary(document)
     if folder:
-        lines += write_report(
-            document, folder, flipped, Cache(settings) if settings and settings.cache else None
-        )
+        lines += write_report(document, folder, flipped, settings)
         shown = folder.relative_to(here) if folder.is_relative_to(here) else folder
         lines.append(f"Report: {shown / 'report.md'}")
         lines.append(

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import asdict
 from datetime import UTC, datetime
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 from robustcheck import __version__
@@ -16,7 +17,6 @@ from robustcheck.evaluation.run import Run
 from robustcheck.evaluation.subject import Subject
 from robustcheck.evaluation.summary import Summary
 from robustcheck.gates.metrics import Metrics, figure_from_hits
-from robustcheck.models.devices import describe_device
 from robustcheck.reporting.flipped import flipped_images
 from robustcheck.reporting.results import Record
 
@@ -43,10 +43,11 @@ class Journal:
             if not item.was_read:
                 continue
             if self._is_new("run"):
-                entry["run"] = _provenance(self._run)
+                entry["run"] = self._run.origin or provenance(self._run)
             if self._is_new(subject.id):
-                entry["subjects"].append(_subject(subject))
-            entry["work"].append(_work(subject))
+                entry["subjects"].append(subject.record or _subject(subject))
+            if not subject.record:
+                entry["work"].append(_work(subject))
             grid_id = digest([_cell_id(cell) for cell in summary.cells])
             if summary.uses_grid and self._is_new(grid_id):
                 entry["grids"].append({"id": grid_id, **_grid(summary)})
@@ -86,24 +87,24 @@ def properties(item: Cell | Summary) -> Record:
     return {name: getattr(item, name) for name in names}
 
 
-def _provenance(run: Run) -> Record:
+def provenance(run: Run) -> Record:
     libraries = {name: version(name) for name in ("torch", "torchvision", "timm", "numpy", "pillow")}
     return {
         "date": datetime.now(UTC).isoformat(timespec="seconds"),
         "seed": run.settings.seed,
         "limit": run.settings.limit,
-        "device": describe_device(run.workshop.device),
+        "device": run.workshop.describe_device(),
         "precision": run.settings.precision,
         "platform": f"{platform.system()} {platform.machine()}",
-        "commit": _commit(run),
+        "commit": current_commit(run.settings.root),
         "versions": {"robustcheck": __version__, "python": platform.python_version(), **libraries},
     }
 
 
-def _commit(run: Run) -> str | None:
+def current_commit(root: Path) -> str | None:
     command = ["git", "describe", "--always", "--dirty", "--exclude=*", "--abbrev=12"]
     try:
-        found = subprocess.run(command, cwd=run.settings.root, capture_output=True, text=True, timeout=10)
+        found = subprocess.run(command, cwd=root, capture_output=True, text=True, timeout=10)
     except (OSError, subprocess.TimeoutExpired):
         return None
     return found.stdout.strip() or None

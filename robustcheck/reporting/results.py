@@ -22,6 +22,7 @@ class Results:
 
     def __init__(self) -> None:
         self.tests: dict[str, Record] = {}
+        self.declared: dict[str, Record] = {}  # the tests of a whole run, in their order
         self.conflicts: list[str] = []
         self.flipped: dict[str, list[Record]] = {}  # pictures, which the document never holds
         self._run: Record | None = None
@@ -51,11 +52,13 @@ class Results:
             name, {"name": name, "outcome": outcome, "message": message, "judged": []}
         )
         test["judged"] = list(judged) or test["judged"]
-        if test["outcome"] != "failed":
+        # Of two jobs' outcomes, a skip says least.
+        if test["outcome"] != "failed" and (outcome != "skipped" or not test["judged"] or judged):
             test.update(outcome=outcome, message=message)
 
     def document(self, partial: Sequence[str] = (), errors: Sequence[str] = ()) -> Record:
         """`partial` gives the reasons why tests were left out, `errors` what went wrong outside them."""
+        self._put_in_order()
         verdicts: dict[str, list[Record]] = {}
         for test in self.tests.values():
             for item in test["judged"]:
@@ -68,7 +71,9 @@ class Results:
             )
             for key, grid in self._records["grids"].items()
         ]
-        reasons = list(partial)
+        ran = {name for name, test in self.tests.items() if test["outcome"] != "skipped"}
+        unrun = len(self.declared.keys() - ran)
+        reasons = [f"{unrun} of {len(self.declared)} gate tests did not run"] * bool(unrun) + list(partial)
         if missing := {cell["id"] for grid in grids for cell in grid["declared"]} - cells.keys():
             reasons.append(f"{len(missing)} of {len(missing) + len(cells)} declared cells have no figures")
         members = self._records["members"].values()
@@ -98,12 +103,26 @@ class Results:
             "tests": [
                 {**test, "judged": [item["id"] for item in test["judged"]]} for test in self.tests.values()
             ],
+            "declared_tests": list(self.declared.values()) if unrun else [],
             "studies": studies,
             "grids": grids,
             "cells": list(cells.values()),
             "breaking_points": list(self._records["breaking_points"].values()),
             "subjects": [{**each, **self._work(key)} for key, each in self._records["subjects"].items()],
         }
+
+    def _put_in_order(self) -> None:
+        """That of the tests' declaration, whichever worker or job finished first."""
+        if not self.declared:
+            return
+        records = self._records
+        self.tests = _ordered(self.tests, self.declared)
+        grids_of = {cell["id"]: key for key, grid in records["grids"].items() for cell in grid["declared"]}
+        judged = (item["id"] for test in self.tests.values() for item in test["judged"])
+        grids = records["grids"] = _ordered(records["grids"], (grids_of.get(key, key) for key in judged))
+        cells = (cell["id"] for grid in grids.values() for cell in grid["declared"])
+        records["cells"] = _ordered(records["cells"], cells)
+        records["subjects"] = _ordered(records["subjects"], (grid["subject"] for grid in grids.values()))
 
     def stopped_by(self, error: BaseException) -> Record:
         """The document of a run that got no further."""
@@ -118,6 +137,11 @@ class Results:
             "ran_as": sorted({form for each in parts for form in each["ran_as"]}),
             "not_cached": next((each["not_cached"] for each in parts if each["not_cached"]), None),
         }
+
+
+def _ordered(records: dict[str, Record], keys: Iterable[str]) -> dict[str, Record]:
+    """Those that `keys` leaves out come last."""
+    return {key: records[key] for key in keys if key in records} | records
 
 
 def subjects_of(document: Record) -> dict[str, Record]:
@@ -137,9 +161,11 @@ def verdict_of(outcomes: Iterable[str]) -> str:
 
 
 def _judged(record: Record, verdicts: list[Record]) -> Record:
+    verdict = {"verdict": verdict_of(each["outcome"] for each in verdicts)}
     return {
-        "verdict": verdict_of(each["outcome"] for each in verdicts),
+        **verdict,
         **record,
+        **verdict,  # A merged record has its job's.
         "checks": [check for each in verdicts for check in each["checks"]],
         "baseline": next((each["baseline"] for each in verdicts if each["baseline"]), None),
     }

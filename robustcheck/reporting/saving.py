@@ -1,12 +1,10 @@
 """Saving a run's results as the baseline, and saying what that accepts."""
 
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
-from robustcheck.digests import digest
 from robustcheck.errors import RobustcheckError
 from robustcheck.gates.baselines import Baseline, Entry, save_baseline
 from robustcheck.gates.intervals import Paired
@@ -30,13 +28,7 @@ def save_results_as_baseline(document: Record, path: Path, previous: Path | None
     before = Baseline(path if path.exists() or previous is None else previous)
     drops = [line for new in entries if (old := before.nearest(new)) and (line := _accepted(old, new))]
     limited = any(subject["images"] < subject["images_available"] for subject in document["subjects"])
-    # The lock stays out of the user's repository.
-    save_baseline(
-        path,
-        entries,
-        limited,
-        Path(tempfile.gettempdir()) / f"robustcheck-{digest(str(path.resolve()))}.lock",
-    )
+    save_baseline(path, entries, limited)
     cells = sum(entry.facts["corruption"] is not None for entry in entries)
     saved = f"Saved {cells} cell{'s' * (cells != 1)} and the clean images to {path.name}."
     return [f"{saved} That accepts:", *drops] if drops else [f"{saved} No accuracy dropped."]

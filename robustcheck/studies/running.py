@@ -8,10 +8,10 @@ from robustcheck.digests import digest
 from robustcheck.errors import RobustcheckError, listing
 from robustcheck.evaluation.run import Run
 from robustcheck.progress import duration
-from robustcheck.reporting.records import Journal
 from robustcheck.reporting.results import IMAGE_FACTS, Record, Results
 from robustcheck.reporting.sweeps import Dose, Sweep, sweeps
 from robustcheck.studies.design import Design, Training
+from robustcheck.studies.measuring import measure_here, measure_on
 
 
 class StudyRun:
@@ -22,7 +22,6 @@ class StudyRun:
         self.trainings = len(design.trainings)
         self._run = run
         self._design = design
-        self._journal = Journal(run)
         # Only these records outlive each model, so hundreds of trainings fit in memory.
         self.entries: list[Record] = []
 
@@ -34,13 +33,17 @@ class StudyRun:
         """About how many seconds each training that is missing will take."""
         zoo, by_recipe, costs = self._run.zoo, dict[str, float](), {}
         images = self._images
+        for title, recipe in {each.title: each.recipe for each in self._design.trainings}.items():
+            zoo.checkpoint(title, recipe)
+            zoo.require_unseen(title, recipe.data, images)
         for name, title, recipe, _ in self._design.trainings:
             if not zoo.checkpoint(title, recipe).exists():
                 if title not in by_recipe:
-                    zoo.require_unseen(title, recipe.data, images)
                     by_recipe[title] = zoo.estimate_seconds(name, recipe, self._run.workshop.device)
                 costs[name] = by_recipe[title]
-        return costs
+        cluster = self._run.workshop.cluster
+        at_once = max(1, min(len(costs), cluster.slots if cluster else 1))
+        return {name: seconds / at_once for name, seconds in costs.items()}
 
     @property
     def plan(self) -> str:
@@ -52,8 +55,15 @@ class StudyRun:
     def finish(self) -> None:
         if not (remaining := self._design.trainings[len(self.entries) :]):
             return
-        self._run.settings.say(self.plan)
-        left = {each.name: self._costs[each.name] for each in remaining if each.name in self._costs}
+        run, left = self._run, {}
+        if run.settings.results is None:
+            run.settings.say(self.plan)
+            left = {each.name: self._costs[each.name] for each in remaining if each.name in self._costs}
+        entries = (
+            measure_on(cluster, run, remaining, self._images)
+            if (cluster := run.workshop.cluster)
+            else measure_here(run, remaining, self._images)
+        )
         expected, started = 0.0, time.monotonic()
         for training in remaining:
             if training.name in left:
@@ -63,17 +73,11 @@ class StudyRun:
                         f"{len(left)} to train, about {duration(pace * sum(left.values()))} left."
                     )
                 expected += left.pop(training.name)
-            self.entries.append(self._measure(training))
+            self.entries.append(self._as_member(training, next(entries)))
 
-    def _measure(self, training: Training) -> Record:
-        run, study = self._run, self._design.study
-        model = run.zoo.load_or_train(training.name, training.title, training.recipe, run.workshop.device)
-        summary = run.summary(model, self._images, training.grid)
-        for cell in summary.cells:
-            cell.complete()
-        entry = self._journal.entry([(summary, summary)])
-        run.forget(model)
-        (subject,) = entry["subjects"]
+    def _as_member(self, training: Training, entry: Record) -> Record:
+        study = self._design.study
+        (subject,) = entry["subjects"] = [dict(each) for each in entry["subjects"]]
         if self.entries:
             subject.update(dict.fromkeys(IMAGE_FACTS), images_as=self.entries[0]["subjects"][0]["id"])
         about = study.model_dump(include={"paper", "differences", "published"})

@@ -95,6 +95,11 @@ class Recipe(Table):
             table["pollution"] = next(iter(table["pollution"]), None)
         return table
 
+    def is_recorded_as(self, record: dict[str, Any]) -> bool:
+        """An older release's record lacks the keys that were added since."""
+        known = {key: value for key, value in self.record().items() if key in record}
+        return known == record and record.keys() >= self.record(exclude_defaults=True).keys()
+
 
 def recipe_files(root: Path) -> dict[str, Path]:
     return shipped_or_own(root, "")

@@ -3,7 +3,6 @@
 import json
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
 import torch
 from safetensors import SafetensorError, safe_open
@@ -12,7 +11,6 @@ from torch import Tensor
 
 from robustcheck.digests import digest
 from robustcheck.errors import RobustcheckError
-from robustcheck.files import write_atomically
 from robustcheck.models.loaded import LoadedModel
 from robustcheck.models.loading import make_ready
 from robustcheck.models.preprocessing import Preprocessing
@@ -21,13 +19,19 @@ from robustcheck.training.architectures import build
 FORMAT = 1
 
 
-def save_trained(model: LoadedModel, path: Path) -> None:
+def checkpoint_of(model: LoadedModel) -> bytes:
     state = {key: tensor.contiguous() for key, tensor in model.module.state_dict().items()}
     details = json.dumps(
         {"classes": model.classes, "preprocessing": asdict(model.preprocessing), "training": model.training}
     )
     header = {"robustcheck_format": str(FORMAT), "details": details, "digest": _digest(state, details)}
-    write_atomically(path, save(state, header))
+    return save(state, header)
+
+
+def is_checkpoint(path: Path) -> bool:
+    """Also one that was cut short, which safetensors would not open."""
+    with path.open("rb") as file:
+        return b'"robustcheck_format"' in file.read(min(int.from_bytes(file.read(8), "little"), 2**27))
 
 
 def load_trained(name: str, path: Path) -> LoadedModel | None:
@@ -44,17 +48,15 @@ def load_trained(name: str, path: Path) -> LoadedModel | None:
     if header.get("digest") != _digest(state, header.get("details")):
         return None
     details = json.loads(header["details"])
-    steps: dict[str, Any] = {
-        key: tuple(v) if isinstance(v, list) else v for key, v in details["preprocessing"].items()
-    }
+    steps = Preprocessing.from_record(details["preprocessing"])
     with torch.random.fork_rng(devices=[]):
-        module = build(details["training"]["recipe"], len(details["classes"]), steps["input_size"])
+        module = build(details["training"]["recipe"], len(details["classes"]), steps.input_size)
     module.load_state_dict(state, strict=True)
     classes = [(title,) for title in details["classes"]]
     return LoadedModel(
         name,
         make_ready(module),
-        Preprocessing(**steps),
+        steps,
         classes,
         thread_safe=True,
         training=details["training"],

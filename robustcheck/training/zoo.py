@@ -1,29 +1,38 @@
 """Models from recipes: trained on first use, loaded from then on."""
 
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
 
 import numpy as np
 import torch
-from filelock import FileLock
+from filelock import FileLock, Timeout
 
+from robustcheck.cluster.connection import Cluster, Ref
+from robustcheck.cluster.packing import Parcel
 from robustcheck.corruptions.treatment import Treatment
 from robustcheck.data.imageset import NO_DIGEST, ImageSet
 from robustcheck.data.sources import has_test_split, open_data
 from robustcheck.data.store import ImageStore
 from robustcheck.digests import digest
 from robustcheck.errors import RobustcheckError, listing
+from robustcheck.files import remove_drafts, write_atomically
 from robustcheck.models.loaded import LoadedModel
 from robustcheck.settings import Settings, cache_error
 from robustcheck.training import trainer
 from robustcheck.training.recipe import Recipe
-from robustcheck.training.store import load_trained, save_trained
+from robustcheck.training.store import checkpoint_of, load_trained
 
 
 class Zoo:
     """Opens and decodes each set of training images once, however many recipes use it."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, cluster: Cluster | None = None) -> None:
         self._settings = settings
+        self._cluster = cluster
+        self._sent: dict[str, Ref] = {}
         self._stores: dict[str, ImageStore] = {}
 
     def _store(self, data: str) -> ImageStore:
@@ -59,32 +68,82 @@ class Zoo:
         )
         return self._settings.cache_folder("checkpoints") / f"{title}-{key}.safetensors"
 
+    def sent(self, data: str) -> Ref:
+        """The training images, on the cluster."""
+        assert self._cluster is not None
+        if data not in self._sent:
+            self._sent[data] = self._cluster.pack(ImageStore(self._store(data).data))
+        return self._sent[data]
+
+    def _remotely(self, cluster: Cluster, task: Callable[..., Any], name: str, recipe: Recipe) -> Any:
+        pollution = [each.treatment for each in recipe.pollution]
+        return cluster.result(cluster.submit(task, [self.sent(recipe.data)], pollution, name, recipe))
+
     def estimate_seconds(self, name: str, recipe: Recipe, device: torch.device) -> float:
-        return trainer.estimate_seconds(name, recipe, self._store(recipe.data), device)
+        if self._cluster:
+            return float(self._remotely(self._cluster, _estimate_on_node, name, recipe))
+        with self._turn(device):
+            return trainer.estimate_seconds(name, recipe, self._store(recipe.data), device)
+
+    def _turn(self, device: torch.device) -> AbstractContextManager[None]:
+        return crew.alone_on(device) if (crew := self._settings.crew) else nullcontext()
+
+    def keep(self, title: str, recipe: Recipe, content: bytes) -> None:
+        path = self.checkpoint(title, recipe)
+        try:
+            write_atomically(path, content)
+        except OSError as error:
+            raise cache_error(path.parent, error) from error
+
+    def train(
+        self, name: str, title: str, recipe: Recipe, device: torch.device, waiting: bool = True
+    ) -> None:
+        """Unless it is stored. Without `waiting`, it is left to any process that is at it."""
+        path = self.checkpoint(title, recipe)
+        state_file, lock = path.with_suffix(".unfinished"), FileLock(path.with_suffix(".lock"))
+        try:
+            with lock.acquire(blocking=waiting):
+                # Another process may have trained it while this one waited.
+                if load_trained(name, path):
+                    return
+                if self._cluster:
+                    self._settings.say(f"Training {name} on Ray.")
+                    content = self._remotely(self._cluster, train_on_node, name, recipe)
+                else:
+                    with self._turn(device), self._settings.console():
+                        model = trainer.train(name, recipe, self._store(recipe.data), device, state_file)
+                    content = checkpoint_of(model)
+                self.keep(title, recipe, content)
+                state_file.unlink(missing_ok=True)
+                remove_drafts(path.parent, f"*{path.stem[-16:]}.*")
+        except Timeout:
+            return
+        except OSError as error:
+            raise cache_error(path.parent, error) from error
 
     def load_or_train(self, name: str, title: str, recipe: Recipe, device: torch.device) -> LoadedModel:
         path = self.checkpoint(title, recipe)
         if model := load_trained(name, path):
             return model
-        state_file = path.with_suffix(".unfinished")
-        try:
-            with FileLock(path.with_suffix(".lock")):
-                # Another process may have trained it while this one waited.
-                if not load_trained(name, path):
-                    with self._settings.console():
-                        save_trained(
-                            trainer.train(name, recipe, self._store(recipe.data), device, state_file), path
-                        )
-                    for leftover in (state_file, *path.parent.glob(f".*{path.stem[-16:]}.*.tmp")):
-                        leftover.unlink(missing_ok=True)
-        except OSError as error:
-            raise cache_error(path.parent, error) from error
+        self.train(name, title, recipe, device)
         # Reading it back makes the first run judge exactly what later runs will.
         if not (model := load_trained(name, path)):
             raise RobustcheckError(
                 f"{path} was damaged as it was written. Check the disk that holds the cache."
             )
         return model
+
+
+def train_on_node(device: torch.device, store: Parcel, pollution: object, name: str, recipe: Recipe) -> bytes:
+    """`pollution` is sent so that the node knows a user's corruptions."""
+    with TemporaryDirectory() as folder:
+        return checkpoint_of(trainer.train(name, recipe, store.open(), device, Path(folder, "state")))
+
+
+def _estimate_on_node(
+    device: torch.device, store: Parcel, pollution: object, name: str, recipe: Recipe
+) -> float:
+    return trainer.estimate_seconds(name, recipe, store.open(), device)
 
 
 def _identity(treatment: Treatment) -> str:

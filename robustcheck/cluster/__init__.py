@@ -1,0 +1,1 @@
+"""Work that is sent to a Ray cluster. Ray loads only once there is some."""

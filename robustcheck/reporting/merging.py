@@ -1,0 +1,118 @@
+"""Joining the results of jobs that each ran a part of a grid."""
+
+from collections.abc import Iterator, Mapping
+from itertools import combinations
+from pathlib import Path
+
+from robustcheck.digests import digest
+from robustcheck.errors import RobustcheckError, listing
+from robustcheck.reporting.reading import blaming
+from robustcheck.reporting.results import Record, Results
+from robustcheck.reporting.views import cell_name
+
+_ADVICE = {
+    "weights": "Give every job the same checkpoint. Trainings on two machines do not give the same weights.",
+    "commit": "Run every job on one commit, and leave out results of earlier runs.",
+}
+
+
+def merge(documents: Mapping[Path, Record]) -> Record:
+    protocols, results, partial, errors = {}, Results(), [], []
+    for path, document in documents.items():
+        with blaming(path):
+            protocols[path] = _protocol(document)
+            _enter(document, results)
+            _enter(document, alone := Results())
+            # What follows from missing cells and tests is worked out again for the whole.
+            derived = alone.document()["partial_reasons"]
+            partial += [f"in {path}, {why}" for why in document["partial_reasons"] if why not in derived]
+            errors += [f"In {path}: {error}" for error in document["errors"]]
+    for (first, ours), (second, theirs) in combinations(protocols.items(), 2):
+        for about in ours:
+            if about in theirs and ours[about].isdisjoint(theirs[about]):
+                kind, name = about
+                advice = _ADVICE.get(kind, "Run every job with the same options, files and versions.")
+                raise RobustcheckError(
+                    f"{first} and {second} differ in their {kind}{f' for {name}' * bool(name)}: "
+                    f"{min(ours[about])} and {min(theirs[about])}. {advice}"
+                )
+    if results.conflicts:
+        raise RobustcheckError(results.conflicts[0])
+    return results.document(partial, errors)
+
+
+def commit_of(run: Record) -> str | None:
+    """A job that writes into its checkout makes it dirty, and is on the same commit still."""
+    return run["commit"] and run["commit"].removesuffix("-dirty")  # type: ignore[no-any-return]
+
+
+def _protocol(document: Record) -> dict[tuple[str, str], set[str]]:
+    """What two jobs must agree in where both have it. One run can hold several values under one name."""
+    found: dict[tuple[str, str], set[str]] = {}
+
+    def note(kind: str, name: str, value: object) -> None:
+        found.setdefault((kind, name), set()).add(str(value))
+
+    if run := document["run"]:
+        for key in ("seed", "limit", "precision"):
+            note(key, "", run[key])
+        note("version", "robustcheck", run["versions"]["robustcheck"])
+        if commit := commit_of(run):
+            note("commit", "", commit)
+    for subject in document["subjects"]:
+        note("images", subject["data"], subject["data_digest"])
+        note("weights", subject["model"], subject["weights_digest"])
+        note("preprocessing", subject["model"], subject["preprocessing"])
+    # Two test functions may each have a table of their own, and both are the suite "custom".
+    tests = [test for test in document["tests"] if "::" in test["name"]]
+    functions = {key: f" in {test['name'].partition('[')[0]}" for test in tests for key in test["judged"]}
+    for cell in document["cells"]:
+        note("version", cell["corruption"], cell["corruption_version"])
+        note(
+            "parameters",
+            f"{cell_name(cell)} of suite {cell['suite']}{functions.get(cell['id'], '')}",
+            cell["parameters"],
+        )
+    return found
+
+
+def _enter(document: Record, results: Results) -> None:
+    studies = document.get("studies", [])
+    members = [
+        {"id": digest(study["id"], each["subject"]), "study": study["id"], **each}
+        for study in studies
+        for each in study["members"]
+    ]
+    work = [
+        {"id": digest(document["run"], document["tests"], each["id"]), "subject": each["id"]}
+        | {
+            key: each.get(key, absent)
+            for key, absent in (("images_run", 0), ("ran_as", []), ("not_cached", None))
+        }
+        for each in document["subjects"]
+    ]
+    results.add({**document, "members": members, "work": work})
+    results.declared |= {test["name"]: test for test in document.get("declared_tests", [])}
+    # The file keeps checks by cell, not by test. They go with the first test that judged the cell.
+    unclaimed = {each["id"]: each for each in (*document["cells"], *document["grids"])}
+    for test in document["tests"]:
+        records = [(key, unclaimed.pop(key, {})) for key in test["judged"]]
+        judged = [
+            {"id": key, "checks": each.get("checks", []), "baseline": each.get("baseline")}
+            for key, each in records
+        ]
+        results.add_test(test["name"], test["outcome"], test["message"], judged)
+
+
+def missing_cells(document: Record) -> Iterator[str]:
+    """A line for each grid that lacks some."""
+    measured = {cell["id"] for cell in document["cells"]}
+    for grid in document["grids"]:
+        if names := [cell_name(cell) for cell in grid["declared"] if cell["id"] not in measured]:
+            yield f"Missing cells of {grid['model']} on {grid['data']}: {listing(names, 100)}."
+
+
+def tests_left(document: Record, whole_grid: bool) -> list[str]:
+    ran = {test["name"] for test in document["tests"] if test["outcome"] != "skipped"}
+    declared = document["declared_tests"]
+    return [test["name"] for test in declared if test["name"] not in ran and test["whole_grid"] == whole_grid]
