@@ -23,13 +23,13 @@ each_corruption = pytest.mark.parametrize(
 
 
 @pytest.mark.architecture
-@pytest.mark.robustcheck(study="architecture-64")
+@pytest.mark.robustcheck(study="architecture-short")
 def test_both_models_reach_ninety_percent(robustness_study):
     check_clean_accuracy(robustness_study)
 
 
 @pytest.mark.pollution
-@pytest.mark.robustcheck(study="pollution-reduced")
+@pytest.mark.robustcheck(study="pollution-tiny")
 @each_corruption
 def test_a_tenth_lifts_corrupted_accuracy_at_little_cost(robustness_study, corruption):
     check_pollution(robustness_study, corruption)

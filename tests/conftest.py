@@ -9,7 +9,8 @@ import sklearn.datasets  # noqa: F401
 import timm  # noqa: F401
 from hypothesis import settings
 
-import robustcheck.api  # noqa: F401
+import robustcheck.api
+import robustcheck.corruptions.custom  # noqa: F401
 from robustcheck.corruptions.registry import CORRUPTIONS
 from tests.toys import write_folders
 

@@ -34,11 +34,13 @@ class Cluster:
         self._pending: set[Ref] = set()
         self._blocks: dict[int, dict[tuple[int, int], Ref]] = {}
         self.devices: set[str] = set()  # that have run a task
-        settings.cleanups.callback(self._cancel)
+        settings.cleanups.callback(self._abandon)
 
     @cached_property
     def _ray(self) -> Any:
         os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+        # The first task's error is raised. Ray would print that of every other one.
+        os.environ.setdefault("RAY_IGNORE_UNHANDLED_ERRORS", "1")
         ray, address = require("ray", "ray"), str(self._settings.ray)
         if _connected not in ([], [address]):
             ray.shutdown()
@@ -143,7 +145,12 @@ class Cluster:
         self.devices.add(device)
         return result
 
-    def _cancel(self) -> None:
-        """A run that stops early must not keep the cluster busy."""
-        while self._pending and self._ray.is_initialized():
-            self._ray.cancel(self._pending.pop())
+    def _abandon(self) -> None:
+        """A run that stops early must not keep the cluster busy. Ending its job ends its tasks.
+
+        ray.cancel can abort this process when it meets a task that is just finishing. So under a
+        connection of the user's own, the tasks that were sent run to their end.
+        """
+        if self._pending and _connected:
+            _connected.clear()
+            self._ray.shutdown()

@@ -1,5 +1,7 @@
 """The data sets known by name, each with a training and a held-out split."""
 
+from contextlib import suppress
+from http.client import HTTPException
 from pathlib import Path
 from typing import Literal
 
@@ -10,6 +12,7 @@ from PIL import Image
 from robustcheck.data.arrays import from_arrays
 from robustcheck.data.imageset import ImageSet
 from robustcheck.errors import RobustcheckError
+from robustcheck.settings import cache_error
 
 Split = Literal["train", "test"]
 
@@ -40,7 +43,7 @@ def read_cifar(name: str, split: Split, folder: Path, download: bool = False) ->
 
     try:
         data = (CIFAR10 if name == "cifar10" else CIFAR100)(folder, split == "train", download=download)
-    except (OSError, RuntimeError) as error:
+    except (OSError, RuntimeError, HTTPException) as error:
         raise RobustcheckError(
             f"Cannot {'download' if download else 'read'} {name}: {error}. Name a copy with --robust-data "
             f"{name}=PATH: a folder that holds {CIFAR_FOLDERS[name]}, or train/ and test/ class folders."
@@ -49,5 +52,10 @@ def read_cifar(name: str, split: Split, folder: Path, download: bool = False) ->
 
 
 def download_cifar(name: str, split: Split, folder: Path) -> ImageSet:
-    with FileLock(folder / f"{name}.lock"):
-        return read_cifar(name, split, folder, download=True)
+    with suppress(RobustcheckError):  # A cache that has it may be read-only.
+        return read_cifar(name, split, folder)
+    try:
+        with FileLock(folder / f"{name}.lock"):
+            return read_cifar(name, split, folder, download=True)
+    except OSError as error:
+        raise cache_error(folder, error) from error

@@ -3,6 +3,7 @@
 import copy
 import inspect
 import math
+from http.client import HTTPException
 from typing import Any
 
 import torch
@@ -125,7 +126,7 @@ def _from_torchvision(spec: Model) -> LoadedModel:
         classes = imagenet_classes()
         try:
             module = models.get_model(name, weights=weights)
-        except OSError as error:
+        except (OSError, HTTPException, RuntimeError) as error:  # The last is a wrong checksum.
             raise RobustcheckError(
                 f"Cannot download the weights of {spec.source}: {error}. Give a local file as checkpoint=."
             ) from error

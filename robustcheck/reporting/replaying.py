@@ -120,7 +120,7 @@ class _Replay(Run):
 def _is_of(record: Record, model: Any, images: Any) -> bool:
     """As far as that shows without loading them."""
     steps = Preprocessing.from_record(record["preprocessing"])
-    if isinstance(images, ImageSet) and images.fingerprint != record["data_digest"]:
+    if isinstance(images, ImageSet) and set(images.content_keys()) != set(record["image_keys"]):
         return False
     if isinstance(model, LoadedModel):
         return model.preprocessing == steps and model.weights_digest() == record["weights_digest"]

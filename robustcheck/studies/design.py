@@ -7,10 +7,21 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import Field
 
+from robustcheck.corruptions.suites import Suite
+from robustcheck.corruptions.treatment import Treatment
 from robustcheck.errors import RobustcheckError, unknown
 from robustcheck.evaluation.grid import Grid, declare_grid
+from robustcheck.reporting.paper import reading_name
 from robustcheck.training.recipe import Pollution, Recipe, Share, find_recipe
 from robustcheck.training.tables import Count, Table, read_table, shipped_or_own
+
+
+class Reading(Table):
+    """Another thing that the paper may have meant by a cell."""
+
+    title: str
+    parameters: dict[str, Any] = Field(default={})  # in place of the cell's
+    enlarged: bool = False  # Images are corrupted at the model's input size.
 
 
 class Published(Table):
@@ -22,6 +33,8 @@ class Published(Table):
     severity: Count | None = None
     pollution: Share = 0.0
     images: Literal["corrupted", "clean"] = "corrupted"
+    label: str | None = None  # The figure is of this class's clean images.
+    readings: list[Reading] = Field(default=[])
 
 
 class Study(Table):
@@ -36,6 +49,7 @@ class Study(Table):
     redraw: bool = False
     pollute_validation: bool = True
     paper: str | None = None
+    paper_images: Count | None = None
     differences: list[str] = Field(default=[])
     published: list[Published] = Field(default=[])
 
@@ -45,6 +59,7 @@ class Training(NamedTuple):
     title: str  # its recipe's
     recipe: Recipe
     grid: Grid  # the cells that it is tested on
+    readings: tuple[tuple[str, Treatment, bool], ...] = ()  # each one's name, and whether it is enlarged
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,6 +96,8 @@ def _design(name: str, study: Study, root: Path) -> Design:
     )
     (suite,) = grid.suites.values()
     shares = sorted(set(study.pollution) - {0})
+    for figure in study.published:
+        _check_published(figure, study, grid)
     trainings = []
     # Seed by seed, so that a study that is stopped early has whole curves.
     for seed in range(study.seeds):
@@ -92,7 +109,15 @@ def _design(name: str, study: Study, root: Path) -> Design:
                 )
             clean = base.model_copy(update={"seed": base.seed + seed})
             ending = f" seed {clean.seed}" * (study.seeds > 1)
-            trainings.append(Training(f"{title}{' clean' * bool(shares)}{ending}", title, clean, grid))
+            trainings.append(
+                Training(
+                    f"{title}{' clean' * bool(shares)}{ending}",
+                    title,
+                    clean,
+                    grid,
+                    _readings(study, title, suite),
+                )
+            )
             for point in grid.points:
                 for share in shares:
                     pollution = Pollution(
@@ -107,9 +132,19 @@ def _design(name: str, study: Study, root: Path) -> Design:
                     trainings.append(
                         Training(f"{title} {point} {100 * share:g}%{ending}", title, recipe, own)
                     )
-    for figure in study.published:
-        _check_published(figure, study, grid)
     return Design(name, study, grid, trainings)
+
+
+def _readings(study: Study, title: str, suite: Suite) -> tuple[tuple[str, Treatment, bool], ...]:
+    found = []
+    for figure in (each for each in study.published if each.recipe in (None, title)):
+        for reading in figure.readings:
+            cell = suite.treatment(str(figure.corruption), figure.severity)
+            treatment = replace(
+                cell, parameters=cell.corruption.parameters(cell.parameters | reading.parameters)
+            )
+            found.append((reading_name(figure.model_dump(), reading.title), treatment, reading.enlarged))
+    return tuple(found)
 
 
 def _check_published(figure: Published, study: Study, grid: Grid) -> None:
@@ -117,6 +152,13 @@ def _check_published(figure: Published, study: Study, grid: Grid) -> None:
         (point.corruption, point.severity) == (figure.corruption, figure.severity) for point in grid.points
     )
     is_plain = figure.corruption is None and figure.images == "clean" and not figure.pollution
+    if (figure.label and not is_plain) or (
+        figure.readings and (figure.pollution or figure.images == "clean")
+    ):
+        raise RobustcheckError(
+            "A published figure's label is for clean images, and its readings for corrupted ones. "
+            "Both are for training without pollution."
+        )
     has_recipe = figure.recipe in study.recipes or (figure.recipe is None and len(study.recipes) == 1)
     if not ((has_cell or is_plain) and has_recipe and figure.pollution in (0, *study.pollution)):
         raise RobustcheckError(

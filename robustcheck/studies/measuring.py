@@ -2,17 +2,17 @@
 
 from collections import deque
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import numpy as np
 import torch
 
 from robustcheck.cluster.connection import Cluster, Ref
 from robustcheck.cluster.packing import Parcel
 from robustcheck.data.imageset import ImageSet
-from robustcheck.evaluation.grid import Grid
 from robustcheck.evaluation.run import Run
 from robustcheck.models.loaded import LoadedModel
 from robustcheck.reporting.records import Journal, provenance
@@ -31,16 +31,30 @@ def measure_here(run: Run, trainings: Sequence[Training], images: ImageSet) -> I
             if run.zoo.checkpoint(training.title, training.recipe).exists():
                 break
             run.zoo.train(later.name, later.title, later.recipe, run.workshop.device, waiting=False)
-        yield _entry(run, journal, run.trained(*training[:3]), images, training.grid)
+        yield _entry(run, journal, run.trained(*training[:3]), images, training)
 
 
-def _entry(run: Run, journal: Journal, model: LoadedModel, images: ImageSet, grid: Grid) -> Record:
-    summary = run.summary(model, images, grid)
+def _entry(run: Run, journal: Journal, model: LoadedModel, images: ImageSet, training: Training) -> Record:
+    summary = run.summary(model, images, training.grid)
     for cell in summary.cells:
         cell.complete()
     entry = journal.entry([(summary, summary)])
+    if training.readings and not summary.subject.record:
+        data = {False: images}
+        if any(is_enlarged for _, _, is_enlarged in training.readings):
+            data[True] = _enlarged(images, model)
+        entry["subjects"][0]["readings"] = {
+            name: run.subject(model, data[is_enlarged]).measure(treatment).accuracy
+            for name, treatment, is_enlarged in training.readings
+        }
     run.forget(model)
     return entry
+
+
+def _enlarged(images: ImageSet, model: LoadedModel) -> ImageSet:
+    framing = model.preprocessing.framing
+    assert framing is not None  # A trained model has an input size.
+    return replace(images, sources=[np.asarray(framing.apply(images.image(at))) for at in range(len(images))])
 
 
 def measure_on(
@@ -54,7 +68,7 @@ def measure_on(
         while wanted.name not in entries:
             # Checkpoints that wait in Ray would fill its memory.
             while unsent and len(tasks) <= 2 * cluster.slots:
-                name, title, recipe, _ = training = unsent.popleft()
+                name, title, recipe, *_ = training = unsent.popleft()
                 path = zoo.checkpoint(title, recipe)
                 stored = path.read_bytes() if load_trained(name, path) else None
                 pollution = [each.treatment for each in recipe.pollution]
@@ -99,4 +113,4 @@ def _on_node(
         model = load_trained(training.name, path)
         assert model is not None
     run = bench.run(device)
-    return None if stored else content, _entry(run, Journal(run), model, bench.images, training.grid)
+    return None if stored else content, _entry(run, Journal(run), model, bench.images, training)

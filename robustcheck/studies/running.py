@@ -36,7 +36,7 @@ class StudyRun:
         for title, recipe in {each.title: each.recipe for each in self._design.trainings}.items():
             zoo.checkpoint(title, recipe)
             zoo.require_unseen(title, recipe.data, images)
-        for name, title, recipe, _ in self._design.trainings:
+        for name, title, recipe, *_ in self._design.trainings:
             if not zoo.checkpoint(title, recipe).exists():
                 if title not in by_recipe:
                     by_recipe[title] = zoo.estimate_seconds(name, recipe, self._run.workshop.device)
@@ -80,7 +80,7 @@ class StudyRun:
         (subject,) = entry["subjects"] = [dict(each) for each in entry["subjects"]]
         if self.entries:
             subject.update(dict.fromkeys(IMAGE_FACTS), images_as=self.entries[0]["subjects"][0]["id"])
-        about = study.model_dump(include={"paper", "differences", "published"})
+        about = study.model_dump(include={"paper", "paper_images", "differences", "published"})
         identity = digest(self.name, study.model_dump())
         entry["studies"] = [{"id": identity, "name": self.name, "trainings": self.trainings, **about}]
         entry["members"] = [

@@ -1,5 +1,6 @@
 """A Ray cluster of a head and two nodes on 127.0.0.1, in a process of its own."""
 
+import os
 import secrets
 import subprocess
 import sys
@@ -41,6 +42,7 @@ def loopback_cluster():
 
 
 def _serve():
+    os.environ["RAY_TMPDIR"] = str(Path.cwd())
     from ray._private.node import Node
     from ray.cluster_utils import Cluster
 
@@ -49,7 +51,7 @@ def _serve():
     common = {"node_ip_address": "127.0.0.1", "include_dashboard": False, "include_log_monitor": False}
     # A dead node is noticed in seconds.
     checks = {"health_check_period_ms": 500, "health_check_initial_delay_ms": 0}
-    head = {"num_cpus": 0, "temp_dir": str(Path.cwd()), "no_monitor": True, "_system_config": checks}
+    head = {"num_cpus": 0, "no_monitor": True, "_system_config": checks}
     cluster = Cluster(initialize_head=True, head_node_args=head | common)
     try:
         nodes = [cluster.add_node(num_cpus=1, num_gpus=1, **common) for _ in range(2)]

@@ -1,12 +1,18 @@
 import json
 from statistics import mean, stdev
 
+import numpy as np
 import pytest
+from filelock import FileLock
+from PIL import Image
 
 import robustcheck
 from robustcheck.cli import main
+from robustcheck.evaluation.run import Run
+from robustcheck.reporting.markdown import markdown_report
 from robustcheck.reporting.plots import plots
 from robustcheck.reporting.sweeps import Dose, Sweep
+from robustcheck.settings import Settings
 from robustcheck.studies.design import find_design, study_files
 from robustcheck.training import trainer
 from tests.toys import refused
@@ -35,7 +41,7 @@ def write(folder, study=STUDY, recipe=RECIPE):
 
 
 def test_a_study_through_pytest(gate):
-    write(gate.path)
+    write(gate.path, recipe=RECIPE.replace("epochs = 6", "epochs = 20"))
     body = """
     def test_gain(robustness_study):
         import json
@@ -171,3 +177,52 @@ def test_an_interrupted_test_still_reports_its_finished_trainings(gate, monkeypa
     gate.pytester.runpytest_inprocess("--robust-report=out", no_reraise_ctrlc=True)
     assert (gate.results["verdict"], len(gate.results["subjects"])) == ("partial", 3)
     assert "3 of 6 trainings" in gate.report
+
+
+def test_other_readings_and_classes_stand_beside_the_papers_figures(project):
+    figures = """published = [
+        {accuracy = 0.5, images = "clean", label = "red"},
+        {accuracy = 1.0, corruption = "gaussian_noise", severity = 1, readings = [
+            {title = "none", parameters = {sigma = 0.0}},
+            {title = "enlarged", enlarged = true},
+        ]},
+    ]"""
+    start = (
+        'recipes = ["tiny"]\ndata = "val"\nsuite = {gaussian_noise = [2.0]}\nseeds = 1\npaper_images = 1000\n'
+    )
+    write(project, start + figures, RECIPE + "input_size = 24\n")
+    assert main(["study", "toy", "--report", "out"]) == 0
+    document = json.loads((project / "out/results.json").read_text())
+    (subject,) = document["subjects"]
+    images = [
+        Image.open(project / "val" / name).resize((24, 24), Image.BILINEAR) for name in subject["image_ids"]
+    ]
+    data = np.array(images), [name.partition("/")[0] for name in subject["image_ids"]]
+    (enlarged,) = robustcheck.evaluate(["zoo:tiny"], data, {"gaussian_noise": [2.0]}).cells
+    assert [*subject["readings"].values()] == [subject["clean"]["accuracy"], enlarged.accuracy]
+    by_class, by_cell = document["studies"][0]["published"]
+    by_class["accuracy"], by_cell["accuracy"] = -1, subject["clean"]["accuracy"]
+    report = markdown_report(document)
+    assert "2 of its 2 figures here did not reproduce to within 3 points. Another reading" in report
+    assert "brings 1 of those" in report
+    assert "clean, class red" in report
+    assert "The paper tests on 1,000 images. This run has 60." in report
+
+
+def test_a_training_that_another_process_has_is_left_for_last(project, monkeypatch):
+    write(project, STUDY.replace("seeds = 2", "seeds = 1"))
+    first = find_design("toy", project).trainings[0]
+    path = Run(Settings(project)).zoo.checkpoint(first.title, first.recipe)
+    order, train = [], trainer.train
+    (lock := FileLock(path.with_suffix(".lock"))).acquire()
+
+    def noting(name, *arguments):
+        order.append(name)
+        if len(order) == 2:
+            lock.release()
+        return train(name, *arguments)
+
+    monkeypatch.setattr(trainer, "train", noting)
+    assert main(["study", "toy", "--report", "out"]) == 0
+    models = [each["model"] for each in json.loads((project / "out/results.json").read_text())["subjects"]]
+    assert order == [*models[1:], "tiny clean"]
