@@ -1,8 +1,8 @@
 """`robustcheck.evaluate`: the same grid without pytest."""
 
 import sys
-from collections.abc import Iterable, Mapping
-from contextlib import closing, suppress
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,13 +14,14 @@ from robustcheck.evaluation.summary import Summary
 from robustcheck.gates.bounds import failure_line
 from robustcheck.gates.tolerances import Tolerances, suggest_tolerances
 from robustcheck.reporting.folder import withdraw_report, write_report
-from robustcheck.reporting.reading import results_file
+from robustcheck.reporting.reading import is_in
 from robustcheck.reporting.records import Journal
 from robustcheck.reporting.replaying import start_run
 from robustcheck.reporting.results import Record, Results
 from robustcheck.reporting.saving import save_results_as_baseline
 from robustcheck.reporting.terminal import terminal_lines
 from robustcheck.settings import Settings, StrPath
+from robustcheck.wording import for_evaluate
 
 
 class Evaluation:
@@ -82,6 +83,16 @@ class Evaluation:
         return "\n".join(terminal_lines(self.to_dict(), lambda text, **styles: text))
 
 
+@contextmanager
+def _reworded() -> Iterator[None]:
+    try:
+        yield
+    except RobustcheckError as error:
+        error.args = (for_evaluate(str(error)),)
+        raise
+
+
+@_reworded()
 def evaluate(
     models: object,
     data: object,
@@ -131,7 +142,7 @@ def evaluate(
             "A report now would run every image. With quick=True, call .write() after the checks."
         )
     if report is not None:
-        if results is not None and results_file(Path(results)).resolve().parent == Path(report).resolve():
+        if results is not None and is_in(Path(results).expanduser(), Path(report)):
             raise RobustcheckError(f"The report would replace the results in {report}. Give another report=.")
         withdraw_report(Path(report))
     with closing(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import tomllib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from robustcheck.errors import RobustcheckError, unknown
+from robustcheck.reporting.reading import is_in
 from robustcheck.settings import Settings
 
 if TYPE_CHECKING:
@@ -112,12 +113,17 @@ class Configuration:
         if path := self.location("save_baseline"):
             Baseline(path)  # Only a baseline may be saved over.
 
+    def check_data_names(self, used: Iterable[object]) -> None:
+        """A mistyped name would leave a gate on other images than were meant."""
+        for name, _ in self.option("data_path"):
+            from robustcheck.data.named import NAMES
+
+            used = dict.fromkeys([*(each for each in used if isinstance(each, str)), *NAMES])
+            if name not in used:
+                raise unknown("name in --robust-data:", name, used)
+
     def is_judging(self, folder: Path) -> bool:
-        results = self.location("results")
-        return results is not None and results.resolve() in (
-            folder.resolve(),
-            folder.resolve() / "results.json",
-        )
+        return is_in(self.location("results"), folder)
 
     def withdraw_report(self) -> None:
         from robustcheck.reporting.folder import withdraw_report

@@ -47,6 +47,10 @@ def invalid(subject: str, error: ValidationError) -> RobustcheckError:
     return RobustcheckError(f"{subject}: {'; '.join(problems)}.")
 
 
+def newer_format(file: object, found: int, known: int) -> RobustcheckError:
+    return RobustcheckError(f"{file} has format {found}, newer than {known}. Upgrade pytest-robustcheck.")
+
+
 def whole_number(name: str, value: object, least: int) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise RobustcheckError(f"{name} must be a whole number of at least {least}, got {value!r}.")
@@ -60,5 +64,5 @@ def require(module: str, extra: str) -> Any:
     except ImportError as error:
         package = module.partition(".")[0]
         raise RobustcheckError(
-            f"This needs {package} ({error}). Install it, or robustcheck's `{extra}` extra."
+            f"This needs {package} ({error}). Install it, or the `{extra}` extra of pytest-robustcheck."
         ) from None

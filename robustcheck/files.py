@@ -39,8 +39,9 @@ def locked(path: Path) -> AbstractContextManager[object]:
     """For a file or folder that users keep. The lock stays out of their repository."""
     from filelock import FileLock
 
+    user = os.getuid() if hasattr(os, "getuid") else 0  # Another user could not open it.
     return FileLock(
-        Path(tempfile.gettempdir(), f"robustcheck-{zlib.crc32(os.fsencode(path.resolve())):x}.lock")
+        Path(tempfile.gettempdir(), f"robustcheck-{user}-{zlib.crc32(bytes(path.resolve())):x}.lock")
     )
 
 

@@ -251,3 +251,25 @@ def test_the_example_gate_of_init_passes(gate):
 def test_the_workflow_passes_actionlint(command, more):
     command("init", *more)
     assert subprocess.run(["actionlint", ".github/workflows/robustness.yml"]).returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("options", "advice"),
+    [
+        (
+            [],
+            "trained with: --mean, --std. For a model that takes pixels from 0 to 1, give --mean 0, --std 1.",
+        ),
+        (
+            ["--mean=0", "--std=1", "--max-mce=90", "--severities=1"],
+            "Leave out --corruptions and --severities,",
+        ),
+        (["--mean=0", "--std=1", "--max-mce=90"], "Name one with --reference."),
+    ],
+)
+def test_advice_names_the_commands_own_options(project, capsys, options, advice):
+    write_folders(project / "val")
+    assert main(["run", "--model=tests.toys:Pure", "--classes=red,green,blue", "--data=val", *options]) == 2
+    printed = capsys.readouterr()
+    assert advice in printed.err
+    assert "severity" not in printed.out  # No cell ran first.

@@ -63,7 +63,7 @@ def test_a_newer_format_is_refused_and_left_as_it_is(path, project):
         "checkpoint": lambda: load_trained("tiny", copy),
         "study": lambda: find_design(copy, project),
     }
-    with refused("newer than 1.* [Uu]pgrade robustcheck"):
+    with refused("has format 2, newer than 1. Upgrade pytest-robustcheck"):
         opening[path.name.partition("-")[0]]()
     assert (count, copy.read_bytes()) == (1, newer)
 

@@ -8,6 +8,7 @@ from importlib import import_module
 
 from robustcheck.cli.parser import build_parser
 from robustcheck.errors import RobustcheckError
+from robustcheck.wording import for_the_command
 
 FAILED, UNUSABLE, BROKEN, INTERRUPTED = 1, 2, 3, 130
 
@@ -17,9 +18,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         return 0 if import_module(f"robustcheck.cli.{options.module}").main(options) else FAILED
     except RobustcheckError as error:
-        # The messages are shared with the plugin, and name its options.
-        message = str(error).replace("--robust-data", "--data-path").replace("--robust-", "--")
-        print(f"robustcheck {options.command}: {message}", file=sys.stderr)
+        print(f"robustcheck {options.command}: {for_the_command(str(error))}", file=sys.stderr)
         return UNUSABLE
     except KeyboardInterrupt:
         return INTERRUPTED

@@ -15,6 +15,9 @@ GATE, WORKFLOW = Path("test_robustness.py"), Path(".github/workflows/robustness.
 
 _SEVERITIES = [1, 3]
 _MARGIN = 0.05
+# What the gate takes from [tool.robustcheck], so its bounds must be measured with it.
+_INHERITED = ("mask_absent_classes", "archive", "frost_photographs")
+_SETTINGS = ("seed", "limit", "device", "precision", "data_paths", "cache_dir")
 _EXAMPLE = '''\
 """A robustness gate. It trains a small model on handwritten digits, until you put in your own."""
 
@@ -93,8 +96,8 @@ def _gate(options: Namespace) -> str:
         project.defaults.get("suite"),
         project.defaults.get("corruptions"),
         _SEVERITIES,
-        mask_absent_classes=project.defaults.get("mask_absent_classes", False),
-        **{name: getattr(settings, name) for name in ("seed", "limit", "device", "data_paths", "cache_dir")},
+        **{name: project.defaults[name] for name in _INHERITED if name in project.defaults},
+        **{name: getattr(settings, name) for name in _SETTINGS},
     ).cells
     table: dict[str, dict[int, float]] = {}
     for cell in cells:

@@ -8,13 +8,13 @@ from robustcheck.cli.common import markup
 from robustcheck.errors import listing
 from robustcheck.reporting.folder import publish, withdraw_report
 from robustcheck.reporting.merging import merge, missing_cells, tests_left
-from robustcheck.reporting.reading import blaming, read_results, results_file
+from robustcheck.reporting.reading import blaming, is_in, read_results
 from robustcheck.reporting.terminal import terminal_lines, wrapped
 
 
 def main(options: Namespace) -> bool:
     paths, output = options.results, options.output
-    if results_file(output).resolve() not in [results_file(path).resolve() for path in paths]:
+    if not any(is_in(path, output) for path in paths):
         withdraw_report(output)  # A later job must not judge an earlier merge, if this one is refused.
     document = merge({path: read_results(path) for path in paths})
     with blaming(*paths):

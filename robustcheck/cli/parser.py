@@ -15,7 +15,18 @@ CELL_BOUNDS = {
     "min_clean_accuracy": "As a fraction.",
 }
 GRID_BOUNDS = {"min_mean_index": "Of each model, over the grid.", "max_mce": "Of each model, in percent."}
-MODEL_DETAILS = ("checkpoint", "num_classes", "classes", "input_size", "resize", "mean", "std")
+MODEL_DETAILS = (
+    "name",
+    "checkpoint",
+    "checkpoint_key",
+    "num_classes",
+    "classes",
+    "channels",
+    "input_size",
+    "resize",
+    "mean",
+    "std",
+)
 
 _EXIT_CODES = (
     "Exit codes: 0 done, and no bound failed; 1 a bound failed; 2 the input cannot be used; "
@@ -40,6 +51,7 @@ def build_parser() -> ArgumentParser:
     run = command("run", "Run a gate with no test file. [tool.robustcheck] gives defaults.")
     _add_subject(run)
     _add_grid(run)
+    run.add_argument("--reference", metavar="MODEL", help="What mCE is set against. On ImageNet: AlexNet.")
     bounds = run.add_argument_group("bounds", "Each is a number, or a table such as '{1 = 0.7, 3 = 0.3}'.")
     drop = {"max_drop": "Of each cell's accuracy, from the baseline's: 0.02 is two points."}
     for name, meaning in (CELL_BOUNDS | GRID_BOUNDS | drop).items():
@@ -119,9 +131,12 @@ def _add_subject(parser: ArgumentParser) -> None:
     kinds = "timm:NAME, torchvision:NAME, hf:NAME, zoo:RECIPE, FILE.onnx, or MODULE:CLASS of your own."
     add("--models", "--model", type=names, action="extend", metavar="A,B", help=kinds)
     add("--checkpoint", metavar="FILE", help="Weights to load.")
+    add("--checkpoint-key", metavar="KEY", help="Which weights, where the file holds several.")
+    add("--name", help="What reports and baselines call the model.")
+    add("--channels", metavar="ORDER", help="rgb, bgr or grey.")
     add("--num-classes", type=int, metavar="N")
     add("--classes", type=names, metavar="A,B", help="In the order of the model's outputs.")
-    add("--input-size", type=int, metavar="N", help="The centre crop that the model gets.")
+    add("--input-size", "--crop", type=int, metavar="N", help="The centre crop that the model gets.")
     add("--resize", type=int, metavar="N", help="The shorter side, before the crop.")
     for name in ("mean", "std"):
         add(f"--{name}", type=_numbers, metavar="R,G,B", help="Needed for a model of your own.")

@@ -38,7 +38,7 @@ def _working_image(path: Path, size: int) -> Image.Image:
         image = read_image(path)
         if max(image.size) <= size:
             return image
-        return Framing((size * 256 // 224,) * 2, True, (size, size), "bilinear").apply(image)
+        return Framing.imagenet(size, size).apply(image)
     except UNREADABLE as error:
         raise RobustcheckError(f"Cannot read the image {path}: {error}.") from None
 

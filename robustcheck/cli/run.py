@@ -8,7 +8,7 @@ from typing import Any
 from robustcheck.cli.common import configuration, load_imports, markup, reported, typed_data, typed_models
 from robustcheck.cli.parser import CELL_BOUNDS
 from robustcheck.configuration import Configuration
-from robustcheck.errors import RobustcheckError, unknown
+from robustcheck.errors import RobustcheckError
 from robustcheck.evaluation.cell import Cell
 from robustcheck.evaluation.grid import Grid, declare_grid, declare_models
 from robustcheck.evaluation.summary import Summary
@@ -34,7 +34,7 @@ def main(options: Namespace) -> bool:
 
 def _gate(options: Namespace, project: Configuration, results: Results) -> None:
     load_imports(options)
-    typed = {key: getattr(options, key) for key in ("suite", "corruptions", "severities")}
+    typed = {key: getattr(options, key) for key in ("suite", "corruptions", "severities", "reference")}
     typed |= {
         "models": typed_models(options, project),
         "data": options.data and typed_data(options.data, project),
@@ -47,15 +47,15 @@ def _gate(options: Namespace, project: Configuration, results: Results) -> None:
     grid = declare_grid(given, project.root, specs)
     _check_ready(options, project, grid)
     if not any(spec.scheme == "zoo" for spec in specs):  # A recipe may use any name.
-        for name, _ in options.data_path:
-            if name != given["data"]:
-                raise unknown("name in --data-path:", name, [given["data"]])
+        project.check_data_names([given["data"]])
     run = start_run(project.settings)
     journal = Journal(run)
     run.workshop.plan(len(specs), len(specs) * len(grid.points))
     images = run.data(given["data"])
     for spec in specs:
         summary = run.summary(spec, images, grid)
+        if options.max_mce is not None:
+            summary.require_mce()
         for item, check in _checks(options, summary):
             message = None
             try:

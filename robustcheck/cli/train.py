@@ -7,7 +7,6 @@ from pathlib import Path
 from tabulate import tabulate
 
 from robustcheck.cli.common import configuration, load_imports
-from robustcheck.errors import RobustcheckError
 from robustcheck.evaluation.run import Run
 from robustcheck.progress import duration
 from robustcheck.training.recipe import find_recipe, read_recipe
@@ -21,8 +20,7 @@ def main(options: Namespace) -> bool:
     with closing(project.settings) as settings:
         run = Run(settings)
         zoo, record = run.zoo, run.trained(title, title, recipe).training
-        if record is None:
-            raise RobustcheckError(f"{zoo.checkpoint(title, recipe)} holds no record of its training.")
+        assert record is not None
     curves = {name.replace("_", " "): values for name, values in record["curves"].items()}
     print(tabulate({"epoch": range(1, recipe.epochs + 1), **curves}, "keys", floatfmt=".4f"))
     kept = record.get("kept_epoch", recipe.epochs)

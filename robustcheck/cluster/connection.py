@@ -24,14 +24,15 @@ RETRIES = 3
 # An autoscaler needs minutes to start a node.
 PATIENCE_SECONDS = 600.0
 _LOOKING_SECONDS = 2.0
-# Where this process connected, if it was not the user who did.
-_connected: list[str] = []
+_JOIN = "ray start --address=ADDRESS --num-cpus=0 --num-gpus=0"
+# The address of each Ray job that we started, and not the user.
+_our_jobs: dict[tuple[str, str], str] = {}
 
 
 class Cluster:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._pending: set[Ref] = set()
+        self._pending = 0
         self._blocks: dict[int, dict[tuple[int, int], Ref]] = {}
         self.devices: set[str] = set()  # that have run a task
         settings.cleanups.callback(self._abandon)
@@ -42,7 +43,7 @@ class Cluster:
         # The first task's error is raised. Ray would print that of every other one.
         os.environ.setdefault("RAY_IGNORE_UNHANDLED_ERRORS", "1")
         ray, address = require("ray", "ray"), str(self._settings.ray)
-        if _connected not in ([], [address]):
+        if _our_jobs.get(_job(ray), address) != address:
             ray.shutdown()
         if ray.is_initialized():
             return ray
@@ -51,9 +52,9 @@ class Cluster:
         except (OSError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
             raise RobustcheckError(
                 f"Cannot connect to Ray at {address}: {str(error).strip().splitlines()[0]} "
-                "Give --robust-ray the address that `ray start --head` printed."
+                f"Check the address. A machine outside the cluster joins it first: {_JOIN}."
             ) from None
-        _connected[:] = [address]
+        _our_jobs[_job(ray)] = address
         return ray
 
     def _nodes(self) -> list[dict[str, float]]:
@@ -108,7 +109,7 @@ class Cluster:
         """A node calls `function(device, *shared, *arguments)`."""
         call = pack((function, arguments), self._settings.root)
         task = Ref(self._task.remote(node.installed(), self.device_type, self.needs["CPU"], call, *shared))
-        self._pending.add(task)
+        self._pending += 1
         return task
 
     def first_done(self, tasks: Sequence[Ref]) -> Ref:
@@ -141,7 +142,7 @@ class Cluster:
                 f"Ray could not finish a task: {str(error).strip().splitlines()[0]} "
                 "If its nodes ran out of memory, run fewer tasks on each with a larger --robust-ray-cpus."
             ) from None
-        self._pending.discard(task)
+        self._pending -= 1
         self.devices.add(device)
         return result
 
@@ -151,6 +152,12 @@ class Cluster:
         ray.cancel can abort this process when it meets a task that is just finishing. So under a
         connection of the user's own, the tasks that were sent run to their end.
         """
-        if self._pending and _connected:
-            _connected.clear()
+        if self._pending and _job(self._ray) in _our_jobs:
             self._ray.shutdown()
+
+
+def _job(ray: Any) -> tuple[str, str]:
+    if not ray.is_initialized():
+        return "", ""
+    context = ray.get_runtime_context()
+    return context.get_node_id(), context.get_job_id()

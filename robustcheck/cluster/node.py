@@ -30,7 +30,11 @@ def run_task(sender: dict[str, str], kind: str, threads: int, call: bytes, *shar
     if kind == "cuda":
         torch.cuda.set_device(device)
     function, arguments = unpack(call)
-    return describe_device(device), function(device, *shared, *arguments)
+    try:
+        return describe_device(device), function(device, *shared, *arguments)
+    finally:
+        if kind == "cuda":  # Another process may be granted this GPU next.
+            torch.cuda.empty_cache()
 
 
 def _granted_gpu() -> int:

@@ -26,7 +26,7 @@ from robustcheck.models.runtimes import OnnxModel
 # Each task's process holds the images that it trains on.
 LARGEST_IMAGE_SET = 4 * 2**30
 # In a node's process: the parcels opened last. A model and its reference take turns.
-_opened: dict[str, Any] = {}
+_opened: dict[object, Any] = {}
 
 
 @dataclass(frozen=True)
@@ -41,10 +41,11 @@ class Parcel:
         return cls(uuid.uuid4().hex, np.frombuffer(pack(value, root), np.uint8))
 
     def open(self) -> Any:
-        _opened[self.name] = _opened.pop(self.name, None) or unpack(self.content.data)
+        key = self.name, _device()
+        _opened[key] = _opened.pop(key, None) or unpack(self.content.data)
         for name in list(_opened)[:-2]:
             del _opened[name]
-        return _opened[self.name]
+        return _opened[key]
 
 
 def pack(value: object, root: Path) -> bytes:
@@ -53,6 +54,10 @@ def pack(value: object, root: Path) -> bytes:
 
     class Packer(cloudpickle.Pickler):  # type: ignore[name-defined, misc]
         def reducer_override(self, item: object) -> Any:
+            if isinstance(item, ModuleType) and item in own:
+                # cloudpickle's own way never ends where two modules refer to each other.
+                names = {name: each for name, each in vars(item).items() if not name.startswith("__")}
+                return _module, (item.__name__,), names
             return _reduced(item) or super().reducer_override(item)
 
     own = _own_modules(root)
@@ -81,17 +86,21 @@ def unpack(content: bytes | memoryview) -> Any:
 
 
 def _own_modules(root: Path) -> list[ModuleType]:
-    inside = str(root).rstrip(os.sep) + os.sep
-    libraries = tuple(map(sysconfig.get_path, ("stdlib", "purelib", "platlib")))
+    inside, standard = str(root).rstrip(os.sep) + os.sep, sysconfig.get_path("stdlib")
+
+    def is_own(module: ModuleType) -> bool:
+        # A folder with no __init__.py has only a path.
+        place = str(vars(module).get("__file__") or [*vars(module).get("__path__", ()), ""][0])
+        is_library = place.startswith(standard) or "site-packages" in place or "dist-packages" in place
+        return place.startswith(inside) and not is_library and Path(place).suffix in ("", ".py")
+
     return [
         module
         for name, module in list(sys.modules.items())
         if type(module) is ModuleType
-        and (file := str(vars(module).get("__file__"))).startswith(inside)
-        and file.endswith(".py")
-        and not file.startswith(libraries)
         and name == module.__name__
         and name.partition(".")[0] != "robustcheck"
+        and is_own(module)
     ]
 
 
@@ -111,6 +120,10 @@ def _reduced(item: object) -> Any:
     return None
 
 
+def _module(name: str) -> ModuleType:
+    return ModuleType(name)
+
+
 def _corruption(fields: dict[str, Any]) -> Corruption:
     made = CORRUPTIONS[fields["name"]] = Corruption(**fields)  # A recipe asks for it by name.
     return made
@@ -121,14 +134,21 @@ def _frost(fields: dict[str, Any], photographs: list[torch.Tensor]) -> Treatment
     return Treatment(**fields)
 
 
+def _device() -> torch.device:
+    """That of the task under way."""
+    return (
+        torch.device("cuda", torch.cuda.current_device())
+        if torch.cuda.is_initialized()
+        else torch.device("cpu")
+    )
+
+
 def _onnx(files: dict[str, bytes]) -> OnnxModel:
-    is_on_gpu = torch.cuda.is_initialized()
-    device = torch.device("cuda", torch.cuda.current_device()) if is_on_gpu else torch.device("cpu")
     with TemporaryDirectory() as folder:
         for name, content in files.items():
             (path := Path(folder, name)).parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(content)
-        return OnnxModel(Path(folder, next(iter(files))), device, torch.get_num_threads())
+        return OnnxModel(Path(folder, next(iter(files))), _device(), torch.get_num_threads())
 
 
 def _fields_with_content(images: ImageSet) -> dict[str, Any]:

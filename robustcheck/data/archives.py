@@ -88,7 +88,7 @@ class ImageNetArchive:
         """Clean images take the way that the archive's did, whatever the model's own is."""
         cell = next(_cell_folders(self.folder))
         height, width = ImageStore(read_folder(cell, str(cell)).sample(0, 1)).at_working_size(None).shape[2:]
-        return Framing((height * 256 // 224, width * 256 // 224), True, (height, width), "bilinear")
+        return Framing.imagenet(height, width)
 
     def pixels(self, corruption: str, severity: int, data: ImageSet) -> Pixels:
         folder = self.locate(corruption, severity)

@@ -24,6 +24,10 @@ class Framing:
     crop: Size
     interpolation: str
 
+    @classmethod
+    def imagenet(cls, height: int, width: int) -> "Framing":
+        return cls((height * 256 // 224, width * 256 // 224), True, (height, width), "bilinear")
+
     def apply(self, image: Image.Image) -> Image.Image:
         height, width = self.resize
         if self.keep_ratio:

@@ -20,5 +20,5 @@ def spool() -> Iterator[IO[bytes]]:
             raise
         raise RobustcheckError(
             f"The images do not fit in {tempfile.gettempdir()}: {error.strerror}. "
-            "Set TMPDIR to a folder on a larger disk, or use --robust-limit."
+            "Set TMPDIR to a folder on a larger disk."
         ) from None

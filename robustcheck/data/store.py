@@ -16,6 +16,7 @@ from robustcheck.errors import RobustcheckError, listing
 
 Pixels = NDArray[np.uint8]  # N×3×H×W
 
+SIZE_ADVICE = "Give the model's: Model(input_size=224)."
 _BLOCK = 64
 
 
@@ -38,9 +39,7 @@ class ImageStore:
             if pixels is not None:
                 return pixels
         if framing is None:
-            raise RobustcheckError(
-                f"The images of {self.data.name} differ in size. Give the model's: Model(input_size=224)."
-            )
+            raise RobustcheckError(f"The images of {self.data.name} differ in size. {SIZE_ADVICE}")
         pixels = self._decode_once(framing)
         assert pixels is not None
         return pixels

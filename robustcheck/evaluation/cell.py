@@ -78,15 +78,21 @@ class Cell:
         return self.subject.clean
 
     def _send_ahead(self) -> None:
-        """Tests ask for one cell at a time, and a cluster needs them all at once."""
-        workshop, grid = self.subject.workshop, self.grid
-        for subject in (self.subject, self._rival):
-            # A fixture that makes its model anew for each test must not send the grid each time.
-            if isinstance(subject, Subject) and (name := (subject.id, grid.key)) not in workshop.sent_ahead:
-                workshop.sent_ahead.add(name)
-                suite, selected = grid.suite_for(self.subject), workshop.selected.get(grid.key, grid.points)
-                points = [point for point in grid.points if point in selected]
-                subject.passes.send_ahead(suite.treatment(p.corruption, p.severity) for p in points)
+        """Tests ask for one cell at a time, and a cluster needs them all at once.
+
+        That waits for a second cell, since a fixture may make its model anew for each test.
+        """
+        grid = self.grid
+        suite, selected = (
+            grid.suite_for(self.subject),
+            self.subject.workshop.selected.get(grid.key, grid.points),
+        )
+        for subject in (each for each in (self.subject, self._rival) if isinstance(each, Subject)):
+            passes = subject.passes
+            passes.cells_read[grid.key] += 1
+            if (count := passes.cells_read[grid.key]) <= 2:
+                points = [self.point] if count == 1 else [each for each in grid.points if each in selected]
+                passes.send_ahead(suite.treatment(each.corruption, each.severity) for each in points)
 
     @cached_property
     def corrupted(self) -> Metrics:

@@ -117,7 +117,8 @@ class Baselines:
         if self._settings.baseline is None:
             raise RobustcheckError(
                 "check_baseline has no baseline. Make one with --robust-save-baseline FILE, "
-                "then name it with --robust-baseline FILE or as baseline in [tool.robustcheck]."
+                "then name it with --robust-baseline FILE or as baseline in [tool.robustcheck]. "
+                "With evaluate(), those are .save_baseline(FILE) and baseline=."
             )
         return Baseline(self._settings.path(self._settings.baseline))
 

@@ -3,6 +3,7 @@
 import json
 import time
 import uuid
+from collections import Counter
 from collections.abc import Callable, Generator, Hashable, Iterable
 from contextlib import closing
 from dataclasses import asdict
@@ -61,6 +62,7 @@ class Passes:
         self.framing = archive.framing() if archive else model.preprocessing.framing
         self.name = uuid.uuid4().hex
         self.images_run = 0
+        self.cells_read = Counter[object]()  # by grid
 
     @cached_property
     def working_size(self) -> Size:
@@ -226,6 +228,9 @@ class Passes:
                         saved = time.monotonic()
         finally:
             self._save(rows)
+        self._require_traced()
+
+    def _require_traced(self) -> None:
         if self._has_reused and self._is_original and not self._key():
             self._is_original = False
             raise RobustcheckError(
@@ -236,12 +241,12 @@ class Passes:
     def _extend_together(self, crew: Crew, rows: Rows, treatment: Treatment | None, places: Places) -> None:
         """Within one run, a model that cannot be traced is known by its weights and its first scores."""
         assert self._labels is not None
-        self._notice_changes()
+        self._identity()  # The probe is held against its trace.
         probe = np.arange(min(PROBE_IMAGES, len(self._data)))
+        scores = torch.cat([*self._scores(treatment, probe)]).numpy()
         if identity := self._identity():
             known: list[object] = [identity, self.pixels(treatment, probe)]
         else:
-            scores = torch.cat([*self._scores(treatment, probe)]).numpy()
             known = [self._model.name, self._model.weights_digest(), self._way, scores]
         labels = self._labels.targets, self._masked, self._labels.present
         name = digest(*known, *labels, self._data.fingerprint, treatment and treatment.key)
@@ -252,6 +257,7 @@ class Passes:
 
         fill_together(crew, name, rows, places, run)
         self._save(rows)
+        self._require_traced()
 
     def _prepare(self) -> None:
         self._notice_changes()

@@ -43,9 +43,8 @@ class Run:
         slot = spec if spec.is_published else (spec.name, spec.input_size)
         if slot not in self._models or not (spec.is_published or self._models[slot][0] is spec):
             if spec.scheme == "zoo":
-                title = spec.source.partition(":")[2]
-                recipe = find_recipe(title, self.settings.root)
-                self._models[slot] = spec, self.trained(spec.name, title, recipe).with_details(spec)
+                recipe = find_recipe(spec.title, self.settings.root)
+                self._models[slot] = spec, self.trained(spec.name, spec.title, recipe).with_details(spec)
             else:
                 self._models[slot] = spec, load_model(spec, self.settings, self.workshop.device)
         return self._models[slot][1]
@@ -53,8 +52,9 @@ class Run:
     def trained(self, name: str, title: str, recipe: Recipe) -> LoadedModel:
         return self.zoo.load_or_train(name, title, recipe, self.workshop.device)
 
-    def forget(self, model: LoadedModel) -> None:
+    def forget(self, model: LoadedModel, *images: ImageSet) -> None:
         self._subjects = {slot: each for slot, each in self._subjects.items() if each.model is not model}
+        self._stores = {data: store for data, store in self._stores.items() if data not in images}
 
     def data(self, source: object) -> ImageSet:
         if isinstance(source, ImageSet):

@@ -5,8 +5,6 @@ from dataclasses import asdict, replace
 from functools import cached_property
 from typing import Any, Protocol
 
-import numpy as np
-
 from robustcheck.corruptions.treatment import Treatment
 from robustcheck.data.archives import Archive
 from robustcheck.data.decoding import Size
@@ -21,6 +19,7 @@ from robustcheck.gates import chance
 from robustcheck.gates.early import Allowance
 from robustcheck.gates.mce import Reference
 from robustcheck.gates.metrics import Metrics
+from robustcheck.gates.sameness import is_same_loss
 from robustcheck.models.loaded import LoadedModel
 from robustcheck.models.preprocessing import Preprocessing
 
@@ -83,7 +82,7 @@ class Subject:
         metrics = self.measure(None)
         # Reports and baselines know a model by its name, so one name must not cover two models.
         first = self.workshop.clean_outcomes.setdefault(digest(self.facts, self.image_keys), metrics.outcomes)
-        if not np.allclose(first.loss, metrics.outcomes.loss, rtol=1e-3, atol=1e-4):
+        if not is_same_loss(first.loss, metrics.outcomes.loss).all():
             raise RobustcheckError(
                 f"Two different models are named {self.model.name!r}, or it changed between tests. Give each "
                 'its own Model(..., name=...), and a fixture that builds one scope="session".'

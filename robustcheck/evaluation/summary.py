@@ -100,18 +100,23 @@ class Summary:
         cells = [cell for cell in self.cells if cell.corruption in suite.members]
         return cells if len(cells) == sum(len(suite.row(name)) for name in suite.members) else []
 
-    def _comparisons(self, accuracies: Iterable[float]) -> Iterator[Comparison]:
+    def require_mce(self) -> None:
+        """It runs one cell at most."""
         if not (cells := self.suite_cells):
             raise RobustcheckError(
                 f"mCE is defined over the whole of suite {self.cells[0].suite}, and this grid is a part. "
-                "Leave out corruptions= and severities=, or use mean_index."
+                "Leave out corruptions= and severities=, or bound the mean index."
             )
-        for cell, accuracy in zip(cells, accuracies, strict=True):
-            if cell.reference is None:
-                raise RobustcheckError(
-                    "mCE needs a reference model. AlexNet is that only for ImageNet's 1,000 classes under "
-                    "imagenet-c, unmasked. Name one with reference=."
-                )
+        if cells[0].reference is None:
+            raise RobustcheckError(
+                "mCE needs a reference model. AlexNet is that only for ImageNet's 1,000 classes under "
+                "imagenet-c, unmasked. Name one with reference=."
+            )
+
+    def _comparisons(self, accuracies: Iterable[float]) -> Iterator[Comparison]:
+        self.require_mce()
+        for cell, accuracy in zip(self.suite_cells, accuracies, strict=True):
+            assert cell.reference is not None
             yield Comparison(cell.corruption, accuracy, cell.clean_accuracy, cell.reference)
 
     def check(

@@ -25,16 +25,18 @@ class Workshop:
         self.cluster = Cluster(settings) if settings.ray else None
         # By a grid's key, the cells that the run will ask for, if that is not all of them.
         self.selected: dict[object, set[Point]] = {}
-        self.sent_ahead: set[object] = set()
         self._busy: list[Runner] = []
 
     @cached_property
     def device(self) -> torch.device:
         name, crew = self.settings.device, self.settings.crew
         # With a cluster, this machine only tries the model, and need not have a GPU.
-        return choose_device(
+        device = choose_device(
             "auto" if self.cluster and name == "cuda" else name, crew.number if crew else None
         )
+        if crew and device.type == "cuda":  # A user's code may say just "cuda".
+            self.settings.cleanups.enter_context(torch.cuda.device(device))
+        return device
 
     @property
     def device_type(self) -> str:

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robustcheck.digests import digest
-from robustcheck.errors import RobustcheckError, listing
+from robustcheck.errors import RobustcheckError, listing, newer_format
 from robustcheck.files import json_by_lines, locked, remove_drafts, write_atomically
 
 FORMAT = 1
@@ -65,7 +65,7 @@ class Baseline:
 
     def counterpart(self, new: Entry) -> Entry:
         """The entry that `new` can fairly be set against."""
-        advice = f"If that is intended, run with --robust-save-baseline {self.path.name} and commit the file."
+        advice = f"If that is intended, run with --robust-save-baseline {self.path} and commit the file."
         if not self.path.exists():
             raise RobustcheckError(
                 f"The baseline {self.path} does not exist. Make it with --robust-save-baseline."
@@ -143,9 +143,7 @@ def _read(path: Path) -> list[Entry]:
         if document["generator"] != "robustcheck baseline":
             raise ValueError("it is another kind of file")
         if document["format"] > FORMAT:
-            raise ValueError(
-                f"its format, {document['format']}, is newer than {FORMAT}, so upgrade robustcheck"
-            )
+            raise newer_format(path, document["format"], FORMAT)
         image_sets = {each["id"]: each["images"].split() for each in document["image_sets"]}
         entries = []
         for cell in document["cells"]:
@@ -155,6 +153,8 @@ def _read(path: Path) -> list[Entry]:
             if len(bits) != -(-len(images) // 8) or abs(correct.mean() - cell["accuracy"]) > 1e-6:
                 raise ValueError("a cell's accuracy does not match its images")
             entries.append(Entry.of(images, correct, **cell))
+    except RobustcheckError:
+        raise
     except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
         reason = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise RobustcheckError(

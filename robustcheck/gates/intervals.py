@@ -61,11 +61,11 @@ class Paired(NamedTuple):
 
         return max(0, wilson(after, -1)) / wilson(before, 1), wilson(after, 1) / wilson(before, -1)
 
-    def drop_interval(self, confidence: float = 0.95) -> Interval:
-        """Of before − after: Bonett and Price's (2012) adjusted Wald interval."""
+    def drop_interval(self) -> Interval:
+        """Of before − after: Bonett and Price's (2012) adjusted Wald interval, at 95%."""
         lost, gained = ((count + 1) / (self.images + 2) for count in (self.lost, self.gained))
         spread = math.sqrt((lost + gained - (lost - gained) ** 2) / (self.images + 2))
-        margin = float(ndtri((1 + confidence) / 2)) * spread
+        margin = float(ndtri(0.975)) * spread
         return max(-1, lost - gained - margin), min(1, lost - gained + margin)
 
     @property

@@ -18,7 +18,7 @@ _INTERPOLATIONS = {0: "nearest", 2: "bilinear", 3: "bicubic"}  # by Pillow's num
 
 def load_huggingface(spec: Model, settings: Settings) -> LoadedModel:
     transformers = require("transformers", "huggingface")
-    place = spec.source.partition(":")[2]
+    place = spec.title
     place = str(settings.path(place)) if settings.path(place).is_dir() else place
     described = spec.mean and spec.std and (spec.input_size or spec.crop or spec.resize)
     try:

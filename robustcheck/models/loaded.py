@@ -10,6 +10,7 @@ import xxhash
 from torch import Tensor, nn
 
 from robustcheck.data.labels import Classes
+from robustcheck.digests import digest
 from robustcheck.models.preprocessing import Preprocessing
 from robustcheck.models.spec import Model
 
@@ -29,6 +30,7 @@ class LoadedModel:
     training: dict[str, Any] | None = field(default=None, repr=False)
     # For a model whose weights torch cannot see.
     file_digest: str | None = None
+    declaration: str | None = None  # a digest of the Model that it was loaded from
 
     @property
     def classes(self) -> list[str] | None:
@@ -45,6 +47,7 @@ class LoadedModel:
             preprocessing=steps.with_details(spec),
             class_aliases=[(name,) for name in spec.classes] if spec.classes else self.class_aliases,
             num_classes=spec.num_classes,
+            declaration=digest(spec.declaration),
         )
 
     def state(self) -> object:

@@ -80,7 +80,7 @@ def size_option(name: str, size: Any) -> dict[str, Any]:
 def _from_timm(spec: Model) -> LoadedModel:
     import timm
 
-    name = spec.source.partition(":")[2]
+    name = spec.title
     published = spec.checkpoint is None
     options: dict[str, Any] = {} if published or not spec.num_classes else {"num_classes": spec.num_classes}
     if spec.channels == "grey":
@@ -113,7 +113,7 @@ def timm_preprocessing(module: nn.Module, spec: Model | None = None) -> Preproce
 def _from_torchvision(spec: Model) -> LoadedModel:
     from torchvision import models
 
-    name, _, tag = spec.source.partition(":")[2].partition(".")
+    name, _, tag = spec.title.partition(".")
     if name not in (known := models.list_models(models)):
         raise unknown("torchvision model", name, known)
     choices = models.get_model_weights(name).__members__

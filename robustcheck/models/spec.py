@@ -96,6 +96,19 @@ class Model:
         """Whether its string alone tells which weights it has."""
         return self.scheme in SCHEMES
 
+    @property
+    def title(self) -> str:
+        """What follows the scheme."""
+        return str(self.source).partition(":")[2]
+
+    @property
+    def declaration(self) -> dict[str, Any]:
+        """What it says of the model, as plain values. Files count by their names, and code does not."""
+        plain = {key: value for key, value in vars(self).items() if key not in ("source", "predict", "name")}
+        source = _default_name(self.source) if self.scheme not in (None, "predict") else None
+        plain |= {"source": source, "checkpoint": self.checkpoint and PurePath(self.checkpoint).name}
+        return {key: value for key, value in plain.items() if value is not None}
+
     def _set(self, field: str, value: object) -> None:
         object.__setattr__(self, field, value)
 

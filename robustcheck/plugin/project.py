@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import shlex
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 import pytest
 
 from robustcheck.configuration import Configuration, nearest_project
+from robustcheck.errors import RobustcheckError
 from robustcheck.plugin.workers import crew_of
 
 if TYPE_CHECKING:
@@ -63,6 +64,15 @@ class Project:
         if settings.crew:
             settings.cleanups.enter_context(settings.crew.share_of_cores())
         return start_run(settings)
+
+    @property
+    def is_dry(self) -> bool:
+        return bool(self.config.getoption("collectonly") or self.config.getoption("setuponly", False))
+
+    def withdraw_report(self) -> None:
+        if not self.is_dry:
+            with suppress(RobustcheckError):  # Checking or writing the report meets it again.
+                self.configuration.withdraw_report()
 
     def design(self, study: object) -> Design:
         from robustcheck.studies.design import find_design

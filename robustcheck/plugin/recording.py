@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Generator
-from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -36,12 +35,6 @@ class Recorder:
         from robustcheck.reporting.records import Journal
 
         return Journal(self._project.run)
-
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_runtest_setup(self, item: pytest.Item) -> None:
-        if self._first and GRID in parameters(item) and not item.config.getoption("setuponly", False):
-            with suppress(RobustcheckError):  # Writing the report meets it again, and says so once.
-                self._project.configuration.withdraw_report()
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None]:

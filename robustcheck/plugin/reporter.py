@@ -27,6 +27,12 @@ class Reporter:
         self._document: Record | None = None
         self._closing: list[str] = []
 
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection(self) -> None:
+        # A folder that only pyproject.toml names waits until the run is known to hold a gate.
+        if self._config.getoption("robust_report"):
+            self._project.withdraw_report()
+
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if report.failed:
             self._errors.append(f"{report.nodeid} could not be collected.")
@@ -51,11 +57,7 @@ class Reporter:
     @pytest.hookimpl(trylast=True)
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: pytest.ExitCode) -> None:
         config = self._config
-        if (
-            hasattr(config, "workerinput")
-            or config.getoption("collectonly")
-            or config.getoption("setuponly", False)
-        ):
+        if hasattr(config, "workerinput") or self._project.is_dry:
             return
         # An interrupted test makes no report, and a study's may have hours of trainings behind it.
         for study in self._project.studies.values():

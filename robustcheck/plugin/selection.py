@@ -86,23 +86,14 @@ class Selector:
                     )
 
     def _check_data_names(self) -> None:
-        """A mistyped name would leave a gate on other images than were meant."""
-        located = dict(self._config.getoption("robust_data_path"))
         given = [parameters(item) for item in self._declared]
         # A fixture or a recipe may use any name.
-        if not (located and given) or any(
+        if not given or any(
             (GRID in each and DATA not in each) or (MODEL in each and each[MODEL].scheme == "zoo")
             for each in given
         ):
             return
-        from robustcheck.data.named import NAMES
-
-        used = dict.fromkeys([*(each[DATA].key for each in given if DATA in each), *NAMES])
-        for name in located:
-            if name not in used:
-                raise unknown(
-                    "name in --robust-data:", name, (each for each in used if isinstance(each, str))
-                )
+        self._project.configuration.check_data_names(each[DATA].key for each in given if DATA in each)
 
     def _apply_filters(self, items: list[pytest.Item]) -> None:
         for name, wanted in self._filters.items():
@@ -145,7 +136,9 @@ class Selector:
                 )
             return
         self._project.configuration.check_files()
-        self._project.run.workshop.device_type  # noqa: B018 - checks the settings, the device and any cluster
+        self._project.withdraw_report()
+        if (run := self._project.run).settings.results is None:
+            run.workshop.device_type  # noqa: B018 - checks the device, or the cluster
 
 
 def _is_summary(item: pytest.Item) -> bool:

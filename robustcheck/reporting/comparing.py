@@ -7,6 +7,7 @@ from robustcheck.gates.baselines import Entry, shared_images
 from robustcheck.gates.intervals import Paired
 from robustcheck.reporting.results import Record
 from robustcheck.reporting.saving import entries_of
+from robustcheck.reporting.views import cell_name
 
 
 class Move(NamedTuple):
@@ -50,7 +51,7 @@ def compare(old: Record, new: Record) -> Comparison:
                 problems.append(f"{first} has too few of the same images in both files.")
                 continue
             facts = first.facts
-            cell = f"{facts['corruption']}-{facts['severity']}" if facts["corruption"] else "clean"
+            cell = cell_name(facts) if facts["corruption"] else "clean"
             suites = {each.facts["suite"] for each in before.values()} - {None}
             cell += f" ({facts['suite']})" * (len(suites) > 1 and bool(facts["suite"]))
             moves.append(

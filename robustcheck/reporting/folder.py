@@ -49,7 +49,7 @@ def check_report_folder(folder: Path) -> None:
 def write_report(
     document: Record,
     folder: Path,
-    flipped: Mapping[str, list[Record]] | None = None,
+    flipped: Mapping[str, list[Record]],
     settings: Settings | None = None,
 ) -> list[str]:
     """Gives a line for each file that was in the way. With `settings`, plots use the cache."""
@@ -84,7 +84,7 @@ def write_report(
                 path.unlink(missing_ok=True)
         if pictures:
             write("report.md", markdown.markdown_report(document, pictures))
-        write("report.html", html_report(document, pictures, flipped or {}))
+        write("report.html", html_report(document, pictures, flipped))
     return skipped
 
 
@@ -94,10 +94,12 @@ def withdraw_report(folder: Path) -> None:
     Plots stay, to be reused. It writes nothing, so it works on a full disk.
     """
     check_report_folder(folder)
-    with _holding(folder):
+    try:
         for name in ("results.json", "report.md", "results.csv", "report.html"):
             if not _is_foreign(folder / name):
                 (folder / name).unlink(missing_ok=True)
+    except OSError as error:
+        raise _unwritable(folder, error) from error
 
 
 @contextmanager

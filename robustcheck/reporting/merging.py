@@ -21,8 +21,8 @@ def merge(documents: Mapping[Path, Record]) -> Record:
     for path, document in documents.items():
         with blaming(path):
             protocols[path] = _protocol(document)
-            _enter(document, results)
-            _enter(document, alone := Results())
+            _enter(path, document, results)
+            _enter(path, document, alone := Results())
             # What follows from missing cells and tests is worked out again for the whole.
             derived = alone.document()["partial_reasons"]
             partial += [f"in {path}, {why}" for why in document["partial_reasons"] if why not in derived]
@@ -59,24 +59,24 @@ def _protocol(document: Record) -> dict[tuple[str, str], set[str]]:
         note("version", "robustcheck", run["versions"]["robustcheck"])
         if commit := commit_of(run):
             note("commit", "", commit)
-    for subject in document["subjects"]:
-        note("images", subject["data"], subject["data_digest"])
-        note("weights", subject["model"], subject["weights_digest"])
-        note("preprocessing", subject["model"], subject["preprocessing"])
-    # Two test functions may each have a table of their own, and both are the suite "custom".
+    # Each test function may have arrays, an input size and a table of values of its own.
     tests = [test for test in document["tests"] if "::" in test["name"]]
-    functions = {key: f" in {test['name'].partition('[')[0]}" for test in tests for key in test["judged"]}
+    places = {key: f" in {test['name'].partition('[')[0]}" for test in tests for key in test["judged"]}
+    judged = (*document["cells"], *document["grids"])
+    places |= {each["subject"]: places[each["id"]] for each in judged if each["id"] in places}
+    for subject in document["subjects"]:
+        place = places.get(subject["id"], "")
+        note("images", subject["data"] + place * (subject["data"] == "arrays"), subject["data_digest"])
+        note("weights", subject["model"], subject["weights_digest"])
+        note("preprocessing", subject["model"] + place, subject["preprocessing"])
     for cell in document["cells"]:
+        place = places.get(cell["id"], places.get(cell["subject"], ""))
         note("version", cell["corruption"], cell["corruption_version"])
-        note(
-            "parameters",
-            f"{cell_name(cell)} of suite {cell['suite']}{functions.get(cell['id'], '')}",
-            cell["parameters"],
-        )
+        note("parameters", f"{cell_name(cell)} of suite {cell['suite']}{place}", cell["parameters"])
     return found
 
 
-def _enter(document: Record, results: Results) -> None:
+def _enter(path: Path, document: Record, results: Results) -> None:
     studies = document.get("studies", [])
     members = [
         {"id": digest(study["id"], each["subject"]), "study": study["id"], **each}
@@ -101,7 +101,10 @@ def _enter(document: Record, results: Results) -> None:
             {"id": key, "checks": each.get("checks", []), "baseline": each.get("baseline")}
             for key, each in records
         ]
-        results.add_test(test["name"], test["outcome"], test["message"], judged)
+        # Outside pytest, a test's name does not tell its data or suite.
+        earlier = [each["id"] for each in results.tests.get(test["name"], {}).get("judged", [])]
+        is_another = bool(earlier and judged) and earlier != test["judged"]
+        results.add_test(test["name"] + f" in {path}" * is_another, test["outcome"], test["message"], judged)
 
 
 def missing_cells(document: Record) -> Iterator[str]:

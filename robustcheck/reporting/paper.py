@@ -6,6 +6,7 @@ from robustcheck.reporting.blocks import Block, Entry, Heading, Paragraph, Table
 from robustcheck.reporting.classes import class_names, confusions, hits_and_sizes
 from robustcheck.reporting.results import Record
 from robustcheck.reporting.sweeps import Spread, Sweep
+from robustcheck.reporting.views import cell_name
 
 # A published accuracy counts as reproduced within this much.
 _CLOSE = 0.03
@@ -14,7 +15,7 @@ Row = list[str | Entry]
 
 
 def reading_name(figure: Record, title: str) -> str:
-    return f"{figure['corruption']}-{figure['severity']}, {title}"
+    return f"{cell_name(figure)}, {title}"
 
 
 def spread_entry(spread: Spread, scale: float, digits: int) -> Entry:

@@ -5,9 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from robustcheck.gates.intervals import Paired
 from robustcheck.reporting.classes import ClassFigures, confusions
-from robustcheck.reporting.results import Record, right_answers
+from robustcheck.reporting.results import Record, mean_intervals
 from robustcheck.reporting.rivalry import Rivalry, rivalries
 from robustcheck.reporting.sweeps import Sweep, sweeps
 from robustcheck.reporting.views import GridView, cell_name, grid_views
@@ -131,10 +130,7 @@ def _heat_map(view: GridView) -> Shading:
 
 def _by_corruption(rivalry: Rivalry) -> Chart:
     def interval(view: GridView, cells: list[Record]) -> Any:
-        if any(cell.get("estimate") for cell in cells):
-            return np.mean([cell["index_interval"] for cell in cells], 0).tolist()
-        corrupted = np.mean([*map(right_answers, cells)], 0)
-        return Paired.of(right_answers(view.subject["clean"]), corrupted).ratio_interval()
+        return mean_intervals(cells, view.subject)["mean_index_interval"]
 
     rows, lines = rivalry.shared(), []
     for view in rivalry.rated:

@@ -5,12 +5,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from robustcheck.errors import RobustcheckError
+from robustcheck.errors import RobustcheckError, newer_format
 from robustcheck.reporting.results import FORMAT, Record
 
 
 def results_file(path: Path) -> Path:
     return path / "results.json" if path.is_dir() else path
+
+
+def is_in(results: Path | None, folder: Path) -> bool:
+    """Whether a report in `folder` would replace those results."""
+    return results is not None and results_file(results).resolve() == (folder / "results.json").resolve()
 
 
 def read_results(path: Path) -> Record:
@@ -20,9 +25,7 @@ def read_results(path: Path) -> Record:
         if document["generator"] != "robustcheck":
             raise ValueError("it is another kind of file")
         if document["format"] > FORMAT:
-            raise RobustcheckError(
-                f"{path} has format {document['format']}, newer than {FORMAT}. Upgrade robustcheck."
-            )
+            raise newer_format(path, document["format"], FORMAT)
     return document
 
 

@@ -119,6 +119,7 @@ def _subject(subject: Subject) -> Record:
         "preprocessing": asdict(subject.model.preprocessing),
         "index_refused": subject.refusal,
         "weights_digest": subject.model.weights_digest(),
+        "declaration_digest": subject.model.declaration,
         "data_digest": subject.data.fingerprint,
         "training": subject.model.training,
         "clean": _figures(subject.clean),

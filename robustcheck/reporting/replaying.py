@@ -53,7 +53,7 @@ class _Unloaded:
 class _Replay(Run):
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
-        path = settings.path(str(settings.results))
+        self._path = path = settings.path(str(settings.results))
         self._document = document = read_results(path)
         with blaming(path):
             self._records = [*subjects_of(document).values()]
@@ -79,9 +79,7 @@ class _Replay(Run):
         if isinstance(model, _Unloaded | LoadedModel):
             return model
         spec = as_model(model)
-        recipe = (
-            find_recipe(spec.source.partition(":")[2], self.settings.root) if spec.scheme == "zoo" else None
-        )
+        recipe = find_recipe(spec.title, self.settings.root) if spec.scheme == "zoo" else None
         return _Unloaded(spec.name, spec, recipe)
 
     def trained(self, name: str, title: str, recipe: Recipe) -> Any:
@@ -108,10 +106,11 @@ class _Replay(Run):
             raise RobustcheckError(
                 f"The results have {title} {len(found)} times. Give each model and data set its own name."
                 if found
-                else f"The results have {title} with another recipe, preprocessing or images."
+                else f"The results have {title} with another recipe, checkpoint, details or images."
             )
         if (key := found[0]["id"]) not in self._stored:
-            self._stored[key] = _StoredSubject(found[0], self._document, self.workshop)
+            with blaming(self._path):
+                self._stored[key] = _StoredSubject(found[0], self._document, self.workshop)
         subject = self._stored[key]
         rival = _StoredRival(subject, grid.reference.name) if grid.reference else None
         return Summary(subject, grid, rival, self.baselines)
@@ -126,7 +125,11 @@ def _is_of(record: Record, model: Any, images: Any) -> bool:
         return model.preprocessing == steps and model.weights_digest() == record["weights_digest"]
     if model.recipe and not model.recipe.is_recorded_as((record["training"] or {}).get("recipe", {})):
         return False
-    return model.spec is None or steps.with_details(model.spec) == steps
+    if model.spec is None:
+        return True
+    if declared := record.get("declaration_digest"):
+        return bool(declared == digest(model.spec.declaration))
+    return steps.with_details(model.spec) == steps
 
 
 class _StoredSubject(Subject):
@@ -160,7 +163,7 @@ class _StoredSubject(Subject):
     @property
     def facts(self) -> Record:
         assert self.record is not None
-        return {key: self.record.get(key, "fp32") for key in FACTS}
+        return {key: self.record[key] for key in FACTS}
 
     @property
     def is_imagenet(self) -> bool:

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from math import isclose
 from statistics import mean
 from typing import Any
 
 from robustcheck.errors import RobustcheckError
 from robustcheck.gates.mce import Comparison, Reference, mean_corruption_error
+from robustcheck.gates.sameness import is_same_loss
 
 FORMAT = 1
 
@@ -37,7 +37,7 @@ class Results:
         # Workers cannot see each other's models.
         for subject in entry.get("subjects", []):
             first = self._records["subjects"].get(subject["id"], subject)
-            if not isclose(first["clean"]["loss"], subject["clean"]["loss"], rel_tol=1e-3, abs_tol=1e-4):
+            if not is_same_loss(first["clean"]["loss"], subject["clean"]["loss"]):
                 self.conflicts.append(
                     f"Two different models are named {subject['model']!r}. Give each its own name=."
                 )
@@ -183,7 +183,7 @@ def _scores(grid: Record, cells: dict[str, Record], subject: Record) -> Record:
         "mean_index": mean(cell["index"] for cell in members) if has_index else None,
         "worst": min(members, key=lambda cell: cell["accuracy"])["id"] if complete else None,
         **(
-            _intervals(members, subject)
+            mean_intervals(members, subject)
             if has_index
             else {"mean_accuracy_interval": None, "mean_index_interval": None}
         ),
@@ -199,7 +199,7 @@ def right_answers(figures: Record) -> Any:
     return np.frombuffer(figures["correct"].encode(), np.uint8) == ord("1")
 
 
-def _intervals(cells: list[Record], subject: Record) -> Record:
+def mean_intervals(cells: list[Record], subject: Record) -> Record:
     # Every pytest run imports this module, and few get as far as needing these.
     import numpy as np
 

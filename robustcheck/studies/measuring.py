@@ -47,6 +47,7 @@ def _entry(run: Run, journal: Journal, model: LoadedModel, images: ImageSet, tra
             name: run.subject(model, data[is_enlarged]).measure(treatment).accuracy
             for name, treatment, is_enlarged in training.readings
         }
+        run.forget(model, *(each for each in data.values() if each is not images))
     run.forget(model)
     return entry
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from robustcheck.data.imageset import ImageSet
-from robustcheck.data.store import ImageStore, Pixels
+from robustcheck.data.store import SIZE_ADVICE, ImageStore, Pixels
 from robustcheck.errors import RobustcheckError
 from robustcheck.models.preprocessing import Preprocessing, pair
 from robustcheck.training.pollution import Polluter
@@ -73,7 +73,8 @@ class Material:
         try:
             self._pixels = store.at_working_size(self._framed.framing)
         except RobustcheckError as error:
-            raise RobustcheckError(f"Cannot train {name}: {error}") from None
+            problem = str(error).replace(SIZE_ADVICE, "Set input_size in the recipe.")
+            raise RobustcheckError(f"Cannot train {name}: {problem}") from None
         self.classes = data.classes or [str(label) for label in range(data.labels.max() + 1)]
         self.input_size = self._framed.input_size or pair(self._pixels.shape[2:])
 

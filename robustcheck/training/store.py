@@ -10,7 +10,7 @@ from safetensors.torch import save
 from torch import Tensor
 
 from robustcheck.digests import digest
-from robustcheck.errors import RobustcheckError
+from robustcheck.errors import newer_format
 from robustcheck.models.loaded import LoadedModel
 from robustcheck.models.loading import make_ready
 from robustcheck.models.preprocessing import Preprocessing
@@ -44,7 +44,7 @@ def load_trained(name: str, path: Path) -> LoadedModel | None:
     except (OSError, SafetensorError, KeyError, ValueError):
         return None
     if version > FORMAT:
-        raise RobustcheckError(f"{path} has format {version}, newer than {FORMAT}. Upgrade robustcheck.")
+        raise newer_format(path, version, FORMAT)
     if header.get("digest") != _digest(state, header.get("details")):
         return None
     details = json.loads(header["details"])

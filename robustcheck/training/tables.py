@@ -7,7 +7,7 @@ from typing import Annotated, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from robustcheck.errors import RobustcheckError, invalid, unknown
+from robustcheck.errors import RobustcheckError, invalid, newer_format, unknown
 
 FORMAT = 1
 
@@ -38,9 +38,7 @@ def read_table(path: Path, kind: type[Kind], check: Callable[[Kind], object]) ->
         raise RobustcheckError(f"Cannot read the {kind.__name__.lower()} {path}: {error}.") from None
     try:
         if isinstance(table.get("format"), int) and table["format"] > FORMAT:
-            raise RobustcheckError(
-                f"Its format, {table['format']}, is newer than {FORMAT}. Upgrade robustcheck."
-            )
+            raise newer_format("It", table["format"], FORMAT)
         for key in table:
             if key not in kind.model_fields:
                 raise unknown("key", key, kind.model_fields)

@@ -29,6 +29,7 @@ posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals 
 GATE = ["--robust-report=out", "--robust-save-baseline=base.json", "-p", "no:cacheprovider", "-q"]
 # Where a signal strikes: before that call of that function.
 MOMENTS = {
+    "collection": ("robustcheck.evaluation.grid.find_suite", 1),
     "evaluation": ("robustcheck.evaluation.passes.outcomes_of", 4),
     "training": ("robustcheck.training.trainer.augment", 15),
     "checkpoint": ("robustcheck.training.zoo.write_atomically", 1),
@@ -121,7 +122,7 @@ def test_a_kill_or_ctrl_c(gate, green, moment, number):
     else:
         assert not [*(gate.path / "out").glob("re*")]
     assert_recovers(gate, green)
-    assert images_run(gate.results) < images_run(green[0])
+    assert images_run(gate.results) < images_run(green[0]) or moment == "collection"
 
 
 @posix

@@ -22,12 +22,11 @@ from tests.training.test_zoo import set_up, stored
 
 OWN_CODE = """
 import torch, robustcheck
-
-GAIN = 7
+import spaced.gains, package.first
 
 class Own(torch.nn.Module):
     def forward(self, images):
-        return GAIN * images.mean((2, 3))
+        return spaced.gains.GAIN * package.first.gain() * images.mean((2, 3))
 
 @robustcheck.register_corruption
 def speckled(image, share: float):
@@ -66,7 +65,15 @@ def both_ways(cluster, models, suite=NOISE, data=None, **options):
 
 def test_pytest_gives_the_serial_results_with_code_that_the_nodes_cannot_import(cluster, gate):
     set_up(gate.path)
-    (gate.path / "own.py").write_text(OWN_CODE)
+    files = {
+        "own.py": OWN_CODE,
+        "spaced/gains.py": "GAIN = 7",
+        "package/__init__.py": "TWO = 2",
+        "package/first.py": "import package\ndef gain(): return package.TWO",
+    }
+    for name, code in files.items():
+        (gate.path / name).parent.mkdir(exist_ok=True)
+        (gate.path / name).write_text(code)
     mark = "pytestmark = pytest.mark.robustcheck(models=[tint(own.Own()), 'zoo:tiny'], data='val', suite=%s)"
     gate.write("import own\n" + mark % f"{SUITE} | {{'speckled': [0.3]}}" + BODY)
     gate.run("--robust-no-cache", "--robust-device=cpu").assert_outcomes(passed=16)
@@ -80,10 +87,13 @@ def test_pytest_gives_the_serial_results_with_code_that_the_nodes_cannot_import(
     assert images_run(gate.results) == 2 * 60  # The cache has all but the user's corruption.
 
 
-def test_all_selected_cells_are_sent_before_the_first_is_judged_and_no_others(cluster, gate, monkeypatch):
+def test_all_selected_cells_are_sent_before_the_second_is_judged_and_no_others(cluster, gate, monkeypatch):
     sent, submit = [], connection.Cluster.submit
     monkeypatch.setattr(connection.Cluster, "submit", lambda *call: sent.append(call[4]) or submit(*call))
-    gate.write("def test_cell(robustness): assert robustness.clean_accuracy < 0", suite=SUITE)
+    gate.write(
+        "def test_cell(robustness): assert robustness.clean_accuracy and robustness.group == 'noise'",
+        suite=SUITE,
+    )
     gate.run(f"--robust-ray={cluster.address}", "--robust-device=cpu", "--robust-severities=2", "-x")
     assert {str(each) for each in sent} == {
         "None",
@@ -111,6 +121,7 @@ def test_the_command_runs_a_study_and_keeps_its_checkpoints_here(cluster, projec
     assert len(first) == 3
 
 
+@pytest.mark.filterwarnings("ignore")
 def test_files_that_a_model_or_corruption_needs_go_with_it(cluster, project):
     pytest.importorskip("onnxruntime")
     example = torch.zeros(2, 3, 12, 12)
@@ -225,9 +236,9 @@ def test_a_node_that_is_killed_midway_changes_nothing(cluster, project):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"ray_gpus": 1}, "need --robust-ray ADDRESS"),
+        ({"ray_gpus": 1}, "ray_gpus= need ray="),
         ({"ray": "local"}, "must be a running cluster's address"),
-        ({"ray": "127.0.0.1:1", "quick": True}, "Leave out --robust-quick"),
+        ({"ray": "127.0.0.1:1", "quick": True}, "Leave out quick="),
         ({"ray": "127.0.0.1:1", "device": "cuda:1"}, "picks each task's GPU"),
         ({"ray": "127.0.0.1:1", "ray_gpus": 2}, "from 0.01 to 1"),
         ({"ray": "127.0.0.1:1", "results": "out"}, "runs no model"),

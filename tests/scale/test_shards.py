@@ -1,6 +1,7 @@
 import json
 import shutil
 import subprocess
+from contextlib import suppress
 
 import pytest
 from hypothesis import given, settings
@@ -151,8 +152,10 @@ def test_every_figure_of_a_stored_cell_is_the_measured_one(project):
     ("change", "message"),
     [
         ({"seed": 1}, "measured with seed 0, and this run has 1"),
-        ({"data": tinted(seed=1)}, "another recipe, preprocessing or images"),
-        ({"models": [tint(std=0.5)]}, "another recipe, preprocessing or images"),
+        ({"data": tinted(seed=1)}, "another recipe, checkpoint, details or images"),
+        ({"models": [tint(std=0.5)]}, "another recipe, checkpoint, details or images"),
+        ({"models": [tint(classes=None)]}, "another recipe, checkpoint, details or images"),
+        ({"models": [tint(Pure, checkpoint="b.pt")]}, "another recipe, checkpoint, details or images"),
         ({"mask_absent_classes": True}, "not in the results"),
         ({"suite": {"gaussian_noise": [0.3]}}, "lack tint under gaussian_noise"),
         ({"reference": tint(name="other")}, "lack the reference other"),
@@ -219,3 +222,29 @@ def test_any_split_gives_the_union_and_a_mean_only_when_whole(whole, shards):
     assert sorted(map(whole["cells"].index, merged["cells"])) == sorted(held)
     assert merged["grids"][0]["mean_index"] == (whole["grids"][0]["mean_index"] if len(held) == 9 else None)
     assert sum(line.count(",") + 1 for line in missing_cells(merged)) == 9 - len(held)
+
+
+def test_namesake_tests_on_other_data_keep_their_own_verdicts(project):
+    for name, bound in (("a", 0.99), ("b", 0.1)):
+        evaluation = robustcheck.evaluate([tint()], write_folders(project / name), {"gaussian_noise": [0.5]})
+        with suppress(AssertionError):
+            evaluation.cells[0].check(min_index=bound)
+        evaluation.write(f"{name}-out")
+    assert main(["merge", "a-out", "b-out", "--output", "merged"]) == 1
+    assert [(c["data"], c["verdict"]) for c in read(project / "merged")["cells"]] == [
+        ("a", "failed"),
+        ("b", "passed"),
+    ]
+
+
+def test_test_functions_with_arrays_and_tables_of_their_own_merge(gate):
+    body = """
+    def test_one(robustness): pass
+    @pytest.mark.robustcheck(data=tinted(seed=1), suite={"gaussian_noise": [0.2]})
+    def test_two(robustness): pass
+    """
+    gate.write(body, data="tinted()")
+    for name in ("one", "two"):
+        shard(gate, name, "-k", f"test_{name}")
+    assert main(["merge", "one", "two", "--output", "merged"]) == 0
+    gate.run("--robust-results=merged").assert_outcomes(passed=5)

@@ -37,9 +37,8 @@ def test_workers_give_the_serial_results_and_repeat_no_work(gate, monkeypatch):
     assert_same(gate.results, serial)
     assert result.stderr.str().count("training zoo:tiny:   0%") == 1
     assert set((gate.path / "threads").read_text().split()) == {str(max(1, cores // 2))}
-    traced, opaque, trained = (each["images_run"] - 7 * 240 for each in gate.results["subjects"])
-    assert 0 <= max(traced, trained) <= 2 * PROBE_IMAGES
-    assert 0 <= opaque <= 2 * 8 * PROBE_IMAGES
+    for subject in gate.results["subjects"]:  # Each worker probes at its start, and in each of 7 passes.
+        assert 0 <= subject["images_run"] - 7 * 240 <= 2 * 8 * PROBE_IMAGES
 
 
 def test_models_that_differ_only_under_noise_share_no_outcomes(gate):

@@ -45,7 +45,7 @@ def test_a_study_through_pytest(gate):
     body = """
     def test_gain(robustness_study):
         import json
-        clean, polluted = (robustness_study.at("dimming", pollution=share) for share in (0, 0.5))
+        clean, polluted = (robustness_study.at("gaussian_noise", pollution=share) for share in (0, 0.5))
         assert polluted.gain == polluted.accuracy.mean - clean.accuracy.mean > 0
         json.dump(robustness_study.at("gaussian_noise", 1), open("dose.json", "w"))
     def test_too_much(robustness_study): assert robustness_study.at("dimming").accuracy.mean > 0.9
