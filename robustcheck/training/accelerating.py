@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from robustcheck.models.devices import true_fp32
+from robustcheck.training.narrow_maps import NarrowMapsInFloat32
 from robustcheck.training.recipe import Recipe
 from robustcheck.training.small_maps import SmallMapConvolutions
 from robustcheck.training.wide_convolutions import wide_convolutions
@@ -40,6 +41,8 @@ def accelerated(
             stack.enter_context(true_fp32(device))
         if device.type == "cpu" and precision == "fp32":
             modes += [stack.enter_context(wide_convolutions()), SmallMapConvolutions()]
+        if device.type == "cpu" and precision == "bf16":
+            modes.append(NarrowMapsInFloat32())
         if device.type == "cuda":
             # Gradients are summed on the stream of the capture, which is correct, and torch warns of it.
             stack.enter_context(warnings.catch_warnings())

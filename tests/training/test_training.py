@@ -12,6 +12,7 @@ from safetensors.torch import load_file
 import robustcheck
 from robustcheck.cli import main
 from robustcheck.training import material, trainer
+from robustcheck.training.accelerating import accelerated
 from robustcheck.training.architectures import cifar_resnet18
 from robustcheck.training.augmenting import augment
 from robustcheck.training.pollution import Polluter
@@ -83,11 +84,11 @@ def test_schedules(schedule, rates):
 def test_the_epoch_with_the_lowest_validation_loss_is_kept(project):
     images, labels = tinted(seed=1)
     write_folders(project / "noisy", images, np.random.default_rng(0).permutation(labels))
-    text = RECIPE.replace('"train"', '"noisy"') + "validation = 0.3\n"
+    text = RECIPE.replace('"train"', '"noisy"').replace("epochs = 6", "epochs = 16") + "validation = 0.3\n"
     record = trained(project, text + 'keep = "best"')["training"]
     (best,) = stored(project)
-    assert record["kept_epoch"] == 1 + np.argmin(record["curves"]["validation_loss"]) < 6
-    trained(project, text.replace("epochs = 6", f"epochs = {record['kept_epoch']}"))
+    assert record["kept_epoch"] == 1 + np.argmin(record["curves"]["validation_loss"]) < 16
+    trained(project, text.replace("epochs = 16", f"epochs = {record['kept_epoch']}"))
     (stopped,) = set(stored(project)) - {best}
     torch.testing.assert_close(load_file(best), load_file(stopped), rtol=0, atol=0)
 
@@ -125,6 +126,16 @@ def test_images_read_from_disk_train_as_those_held_in_memory(project, monkeypatc
     held = trained(project, EVERYTHING, cache=False, device="cpu")
     monkeypatch.setattr(material, "HELD_BYTES", 0)
     assert trained(project, EVERYTHING, cache=False, device="cpu")["weights_digest"] == held["weights_digest"]
+
+
+@pytest.mark.parametrize(("width", "stride"), [(1, 2), (2, 3), (3, 4), (2, 2)])
+def test_bf16_gradients_are_right_on_maps_narrower_than_the_stride(width, stride):
+    torch.manual_seed(0)
+    layer = torch.nn.Conv2d(32, 48, 5, stride, 2).to(memory_format=torch.channels_last)
+    maps = torch.randn(10, 32, 3, width).contiguous(memory_format=torch.channels_last)
+    with accelerated(layer, torch.device("cpu"), "bf16", 10) as forward:
+        found, expected = (torch.autograd.grad(run(maps).sum(), layer.weight) for run in (forward, layer))
+    torch.testing.assert_close(found, expected, rtol=0.02, atol=0.1)
 
 
 KILLED = """
