@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 from importlib import import_module
 from numbers import Integral
@@ -20,6 +20,10 @@ def listing(items: Iterable[object], most: int = 20) -> str:
     names = [str(item) for item in items]
     rest = f" and {len(names) - most} more" if len(names) > most else ""
     return ", ".join(names[:most]) + rest
+
+
+def assignments(values: Mapping[str, object], between: str = ", ") -> str:
+    return between.join(f"{name}={value}" for name, value in values.items())
 
 
 def unknown(kind: str, name: object, known: Iterable[object], advice: str = "") -> RobustcheckError:

@@ -21,9 +21,8 @@ def for_the_command(message: str) -> str:
 
 
 def for_evaluate(message: str) -> str:
-    special = {"data NAME=PATH": "data_paths={NAME: PATH}", "no-cache": "cache=False"}
-    for option, keyword in special.items():
-        message = message.replace(f"--robust-{option}", keyword)
+    message = re.sub(r"--robust-data ([^\s=]+)=PATH", r'data_paths={"\1": PATH}', message)
+    message = message.replace("--robust-no-cache", "cache=False")
     return re.sub(
         r"--robust-((?!save)[a-z-]*[a-z])",
         lambda found: f"{found[1].replace('-', '_')}=".replace("data=", "data_paths="),

@@ -61,6 +61,7 @@ def test_run_gives_the_plugins_cells_and_verdicts(gate, capsys):
     [
         (["--min-index=0.1", "--quick"], 0, "Gate tests: 4 passed."),
         (["--min-mean-index=0.99"], 1, "mean index 0.8"),
+        (["--min-mean-index=70"], 2, "--min-mean-index must be a ratio"),
         ([], 0, "Nothing was judged"),
         (["--classes=green,blue,red"], 2, "has no index"),
         (["--min-index={1 = 0.5}"], 2, "leaves out gaussian_noise-2"),

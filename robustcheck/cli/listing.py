@@ -10,7 +10,7 @@ from robustcheck.corruptions.registry import CORRUPTIONS
 from robustcheck.corruptions.suites import find_suite
 from robustcheck.corruptions.tables import TABLES
 from robustcheck.data.named import NAMES
-from robustcheck.errors import unknown
+from robustcheck.errors import assignments, unknown
 from robustcheck.studies.design import study_files
 from robustcheck.training.recipe import recipe_files
 
@@ -57,5 +57,5 @@ def _values(name: str) -> str:
     for corruption, row in suite.rows.items():
         lines.append(corruption + " (runs only when named)" * (corruption not in suite.members))
         for severity, treatment in enumerate(row, 1):
-            lines.append(f"  {severity}: {', '.join(f'{k}={v}' for k, v in treatment.parameters.items())}")
+            lines.append(f"  {severity}: {assignments(treatment.parameters)}")
     return "\n".join(lines)

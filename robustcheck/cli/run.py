@@ -102,8 +102,13 @@ def _checks(
 def _check_ready(options: Namespace, project: Configuration, grid: Grid) -> None:
     """Find what would spoil the run before any model loads."""
     drop = {} if options.max_drop is None else {"max_drop": options.max_drop}
-    for bounds in filter(None, (_cell_bounds(options), _grid_bounds(options), drop)):
+    for bounds in filter(None, (_cell_bounds(options), drop)):
         limits(bounds, grid.points)
+    if overall := _grid_bounds(options):
+        try:
+            limits(overall, grid.points)
+        except RobustcheckError as error:
+            raise RobustcheckError(str(error).replace("min_index", "--min-mean-index")) from None
     if project.location("save_baseline"):
         return
     if options.baseline and not drop:

@@ -134,9 +134,9 @@ class Cluster:
         try:
             device, result = self._ray.get(self.first_done([task]))
         except errors.RayTaskError as error:
-            if isinstance(error.cause, RobustcheckError):
-                raise error.cause from None
-            raise  # It holds the node's traceback.
+            if not isinstance(error.cause, RobustcheckError):
+                error.cause.add_note(f"On a node of the Ray cluster:\n{error.traceback_str}")
+            raise error.cause from None
         except errors.RayError as error:
             raise RobustcheckError(
                 f"Ray could not finish a task: {str(error).strip().splitlines()[0]} "

@@ -68,14 +68,19 @@ def corruption(group: str, version: int = 1) -> Callable[[Function], Function]:
     """Register `function(images, [random,] **parameters)`. Raise `version` whenever its pixels change."""
 
     def register(function: Function) -> Function:
-        CORRUPTIONS[function.__name__] = describe(function, function.__name__, group, version)
+        CORRUPTIONS[function.__name__] = describe(function, function.__name__, group, version, lazily=True)
         return function
 
     return register
 
 
-def describe(function: Callable[..., Any], name: str, group: str, version: int) -> Corruption:
-    """Read a corruption's parameters, their rules and their defaults from its signature."""
+def describe(
+    function: Callable[..., Any], name: str, group: str, version: int, lazily: bool = False
+) -> Corruption:
+    """Read a corruption's parameters, their rules and their defaults from its signature.
+
+    Rules built `lazily` shorten the import. They can hold on to their first caller, so Ray cannot send them.
+    """
     arguments = dict(list(inspect.signature(function, eval_str=True).parameters.items())[1:])
     fields: dict[str, Any] = {
         key: (
@@ -86,7 +91,7 @@ def describe(function: Callable[..., Any], name: str, group: str, version: int) 
         if key not in ("random", "seed")
         and argument.kind not in (argument.VAR_POSITIONAL, argument.VAR_KEYWORD)
     }
-    config = ConfigDict(strict=True, allow_inf_nan=False, defer_build=True)
+    config = ConfigDict(strict=True, allow_inf_nan=False, defer_build=lazily)
     rules = create_model(name, __config__=config, **fields)
     return Corruption(name, group, version, function, rules, is_random="random" in arguments)
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from robustcheck.corruptions.digital import jpeg_compression
 from robustcheck.corruptions.randomness import Randomness
 from robustcheck.corruptions.registry import Corruption, find_corruption
-from robustcheck.errors import RobustcheckError
+from robustcheck.errors import RobustcheckError, assignments
 
 # Values corrupted at a time. This bounds working memory, and on a CPU keeps it in the cache.
 _CPU_CHUNK = 610_000
@@ -31,8 +31,7 @@ class Treatment:
         return cls(corruption, corruption.parameters(strength))
 
     def __str__(self) -> str:
-        values = ", ".join(f"{name}={value}" for name, value in self.parameters.items())
-        return f"{self.corruption.name}({values})"
+        return f"{self.corruption.name}({assignments(self.parameters)})"
 
     @property
     def key(self) -> str:

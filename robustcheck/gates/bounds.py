@@ -111,7 +111,8 @@ def limits(bounds: Mapping[str, Bound], points: Sequence[Point]) -> list[Limit]:
 def _spread(name: str, bound: object, keys: tuple[str, ...], points: Sequence[Point]) -> list[Limit]:
     place = name + "".join(f"[{key}]" for key in keys)
     if not isinstance(bound, Mapping):
-        return [Limit(name, checked_number(place, bound, RULES[name]), keys, points)]
+        forms = "a number, or a dict by corruption, group or severity"
+        return [Limit(name, checked_number(place, bound, RULES[name], forms), keys, points)]
     # TOML and JSON store a severity as text.
     table = {str(key): value for key, value in bound.items()}
     if len(table) < len(bound):
@@ -131,11 +132,9 @@ def _spread(name: str, bound: object, keys: tuple[str, ...], points: Sequence[Po
     return [limit for key in table for limit in _spread(name, table[key], (*keys, key), governed[key])]
 
 
-def checked_number(place: str, bound: object, rule: Rule) -> float:
+def checked_number(place: str, bound: object, rule: Rule, forms: str = "a number") -> float:
     if isinstance(bound, bool) or not isinstance(bound, Real):
-        raise RobustcheckError(
-            f"{place} must be a number, or a dict by corruption, group or severity, got {bound!r}."
-        )
+        raise RobustcheckError(f"{place} must be {forms}, got {bound!r}.")
     if not (isfinite(bound) and rule.lowest <= float(bound) <= rule.highest):
         raise RobustcheckError(f"{place} must be {rule.scale}, got {bound!r}.")
     return float(bound)

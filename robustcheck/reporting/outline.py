@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from robustcheck.errors import assignments
 from robustcheck.reporting.blocks import Block, Entry, Folded, Heading, Paragraph, Picture, Table, Terms
 from robustcheck.reporting.classes import ClassFigures
 from robustcheck.reporting.failures import failure_blocks
@@ -144,7 +145,7 @@ def _cells_table(view: GridView) -> Table:
         rows.append(
             [
                 cell_name(cell),
-                ", ".join(f"{name}={value}" for name, value in cell["parameters"].items()),
+                assignments(cell["parameters"]),
                 *figures(cell, figure(cell, "index", ".3f", True), figure(cell, "degradation", ".1f")),
                 _change(cell),
                 ", ".join(dict.fromkeys(map(_bound, cell["checks"]))),

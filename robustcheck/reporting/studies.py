@@ -25,11 +25,12 @@ def answer(sweep: Sweep) -> str:
     clean, enough = sweep.doses[0], sweep.enough
     if enough is clean:
         return "No share of pollution helped."
-    cost = 100 * (enough.clean_cost or 0)
+    cost = round(100 * (enough.clean_cost or 0), 1)
+    change = f"{'falls' if cost > 0 else 'rises'} by {abs(cost):.1f} points" if cost else "stays the same"
     return (
         f"{100 * enough.share:g}% is the least pollution that gets {MOST:.0%} of the best gain: from "
-        f"{clean.accuracy.mean:.1%} to {enough.accuracy.mean:.1%} on corrupted images, and clean accuracy "
-        f"{'falls' if cost >= 0 else 'rises'} by {abs(cost):.1f} points."
+        f"{clean.accuracy.mean:.1%} to {enough.accuracy.mean:.1%} on corrupted images, "
+        f"and clean accuracy {change}."
     )
 
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from statistics import mean, stdev
 from typing import NamedTuple
 
+from robustcheck.errors import assignments
 from robustcheck.reporting.results import Record
 
 # "Most of the robustness": this much of the largest gain that any share gives.
@@ -48,7 +49,7 @@ class Sweep(NamedTuple):
 
     @property
     def setting(self) -> str:
-        return " ".join([self.corruption, *(f"{name}={value}" for name, value in self.parameters.items())])
+        return f"{self.corruption} {assignments(self.parameters, ' ')}".strip()
 
     @property
     def enough(self) -> Dose:

@@ -148,7 +148,7 @@ def test_a_failed_download_says_how_to_name_a_copy(project, monkeypatch):
         raise OSError("no network")
 
     monkeypatch.setattr(torchvision.datasets.cifar, "download_and_extract_archive", offline)
-    with refused("Cannot download cifar10: no network.*--robust-data cifar10=PATH"):
+    with refused("Cannot download cifar10: no network.*data_paths={.cifar10.: PATH}"):
         first_cell(data="cifar10")
 
 

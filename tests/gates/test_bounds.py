@@ -91,6 +91,8 @@ def test_a_summary_bounds_means(summary):
 def test_a_summary_bounds_its_worst_cell_and_gives_group_means(summary):
     indices = [cell.index for cell in summary.cells]
     assert summary.mean_index_by_group == {"noise": mean(indices[:4]), "weather": 1}
+    accuracies = [cell.accuracy for cell in summary.cells]
+    assert summary.mean_accuracy_by_group == {"noise": mean(accuracies[:4]), "weather": mean(accuracies[4:])}
     summary.check(min_worst_index={"noise": min(indices), "weather": 1})
     with pytest.raises(AssertionError, match=rf"worst index \({summary.worst.point}\) {min(indices):.3f} < "):
         summary.check(min_worst_index=min(indices) + 0.01)

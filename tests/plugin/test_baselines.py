@@ -136,7 +136,7 @@ def test_what_cannot_be_compared_or_saved_is_refused(saved, marker, options, mes
     [
         ('"corruption_version":1', '"corruption_version":0', "corruption version was 0 and is 1"),
         ("fp32", "bf16", "precision was bf16 and is fp32"),
-        ('"format": 1', '"format": 2', "format, 2, is newer than 1"),
+        ('"format": 1', '"format": 2', "has format 2, newer than 1"),
         ('"accuracy":1.0', '"accuracy":0.5', "accuracy does not match its images"),
         ('"cells"', "<<<<<<< HEAD", "Cannot use .* as a baseline"),
     ],

@@ -63,12 +63,12 @@ def test_the_table_fits_eighty_columns():
     assert "".join(lines).count("100.0 1.00") == 12
 
 
-def test_a_full_disk_leaves_the_old_report(project, monkeypatch):
+def test_a_full_disk_leaves_no_older_verdict_and_no_damaged_file(project, monkeypatch):
     def full(_):
         raise OSError(28, "No space left on device")
 
     robustcheck.evaluate([tint()], tinted(), NOISE, report="out")
-    before = {path: path.read_bytes() for path in project.glob("out/**/*.*")}
+    before = {path: path.read_bytes() for path in project.glob("out/plots/*")}
     monkeypatch.setattr(os, "fsync", full)
     with refused("No space left on device"):
         robustcheck.evaluate([tint(name="new")], tinted(), NOISE, report="out")

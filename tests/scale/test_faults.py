@@ -5,7 +5,8 @@ import hashlib
 import http.server
 import io
 import json
-import multiprocessing
+import multiprocessing.forkserver  # pytester would forget a later import, and with it the server
+import multiprocessing.popen_forkserver
 import os
 import pickle
 import signal

@@ -151,7 +151,7 @@ def test_what_goes_wrong_on_a_node_is_an_error_here(cluster, monkeypatch):
             raise ZeroDivisionError("not this batch")
         return scores
 
-    with pytest.raises(ZeroDivisionError, match="not this batch"):
+    with pytest.raises(ZeroDivisionError, match=r"(?s)^not this batch.*in picky"):
         on_ray(cluster, tint(Then(picky)))
     lock = threading.Lock()
     with refused("Cannot send the model or corruption to Ray: cannot pickle"):

@@ -112,7 +112,7 @@ def test_two_runs_at_once_train_once(trainings):
 
 def test_an_unusable_cache_is_found_before_training(project, trainings):
     (project / "file").touch()
-    with refused("Cannot write to the cache.*--robust-cache-dir"):
+    with refused("Cannot write to the cache.*cache_dir="):
         first_cell("zoo:tiny", "val", cache_dir="file")
     assert not trainings
 
