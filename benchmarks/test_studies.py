@@ -23,7 +23,7 @@ each_corruption = pytest.mark.parametrize(
 
 
 @pytest.mark.architecture
-@pytest.mark.robustcheck(study="architecture-short")
+@pytest.mark.robustcheck(study="architecture-64")
 def test_both_models_reach_ninety_percent(robustness_study):
     check_clean_accuracy(robustness_study)
 
