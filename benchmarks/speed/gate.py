@@ -3,7 +3,7 @@
     python benchmarks/speed/gate.py FOLDER [--model NAME] [--images N] [--only pytest,peer]
 
 FOLDER holds class folders, named by synset unless there is a --checkpoint. Each contender is a fresh process,
-timed from start to exit. It needs the `bench` extra.
+timed from start to exit. The peer needs the `bench` extra.
 """
 
 import argparse
@@ -43,6 +43,8 @@ def contenders(options: argparse.Namespace, scratch: Path) -> dict[str, list[str
             "-c",
             f"import robustcheck; robustcheck.evaluate([{model}], 'val', severities=[3], report='out')",
         ],
+        "workers": [*pytest, "-n2"],
+        "ray": [*pytest, f"--robust-ray={options.ray}", "--robust-device=cpu"],
         "bf16": [*pytest, "--robust-precision=bf16"],
         "fp16": [*pytest, "--robust-precision=fp16"],
         "peer": peer,
@@ -69,6 +71,7 @@ def main() -> None:
     parser.add_argument("--size", type=int, default=32, help="The input size that goes with --checkpoint.")
     parser.add_argument("--images", type=int, default=500)
     parser.add_argument("--batch", type=int, default=8, help="The tuned peer's.")
+    parser.add_argument("--ray", metavar="ADDRESS", help="For the contender ray.")
     parser.add_argument("--only", default="pytest,cached,imports,peer,tuned,premade")
     options = parser.parse_args()
     rows = []
