@@ -40,6 +40,9 @@ class RunProgress:
         self._seconds = 0.0
         self._window = (0.0, 0)  # seconds and images since the last line
 
+    def expect_more(self, passes: int) -> None:
+        self.passes = max(self.passes, self._opened) + passes
+
     def add_pass(self, cached: int) -> None:
         self._opened += 1
         self._done += cached

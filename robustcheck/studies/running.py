@@ -59,6 +59,9 @@ class StudyRun:
         if run.settings.results is None:
             run.settings.say(self.plan)
             left = {each.name: self._costs[each.name] for each in remaining if each.name in self._costs}
+        run.workshop.progress.expect_more(
+            sum(1 + len(each.grid.points) + len(each.readings) for each in remaining)
+        )
         entries = (
             measure_on(cluster, run, remaining, self._images)
             if (cluster := run.workshop.cluster)

@@ -226,3 +226,10 @@ def test_a_training_that_another_process_has_is_left_for_last(project, monkeypat
     assert main(["study", "toy", "--report", "out"]) == 0
     models = [each["model"] for each in json.loads((project / "out/results.json").read_text())["subjects"]]
     assert order == [*models[1:], "tiny clean"]
+
+
+def test_progress_counts_the_passes_of_the_whole_study(project, monkeypatch, capsys):
+    write(project, STUDY.replace("seeds = 2", "seeds = 1"))
+    monkeypatch.setattr("robustcheck.progress.FIRST_LINE_SECONDS", 0)
+    assert main(["study", "toy"]) == 0
+    assert f" of {(3 + 2 + 2) * 60} images" in capsys.readouterr().err
