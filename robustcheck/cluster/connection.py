@@ -134,8 +134,6 @@ class Cluster:
         try:
             device, result = self._ray.get(self.first_done([task]))
         except errors.RayTaskError as error:
-            if not isinstance(error.cause, RobustcheckError):
-                error.cause.add_note(f"On a node of the Ray cluster:\n{error.traceback_str}")
             raise error.cause from None
         except errors.RayError as error:
             raise RobustcheckError(

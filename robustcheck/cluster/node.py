@@ -1,6 +1,7 @@
 """What every task does on its node before its own work."""
 
 import os
+import traceback
 from functools import cache
 from typing import Any
 
@@ -29,9 +30,13 @@ def run_task(sender: dict[str, str], kind: str, threads: int, call: bytes, *shar
     device = choose_device(f"cuda:{_granted_gpu()}" if kind == "cuda" else kind)
     if kind == "cuda":
         torch.cuda.set_device(device)
-    function, arguments = unpack(call)
     try:
+        function, arguments = unpack(call)
         return describe_device(device), function(device, *shared, *arguments)
+    except Exception as error:
+        if not isinstance(error, RobustcheckError):  # Its traceback stays behind, but a note travels.
+            error.add_note(f"On a node of the Ray cluster:\n{traceback.format_exc()}")
+        raise
     finally:
         if kind == "cuda":  # Another process may be granted this GPU next.
             torch.cuda.empty_cache()
