@@ -90,6 +90,11 @@ class Settings:
     def path(self, path: StrPath) -> Path:
         return self.root / Path(path).expanduser()
 
+    def portable(self, path: StrPath) -> str:
+        """A file's name without the machine's own folders."""
+        path = self.path(path)
+        return path.relative_to(self.root).as_posix() if path.is_relative_to(self.root) else path.name
+
     @property
     def cache_root(self) -> Path:
         if self.cache:

@@ -75,7 +75,9 @@ def build_parser() -> ArgumentParser:
     report.add_argument("--output", type=Path, metavar="DIR", help="Default: the file's own folder.")
 
     merge = command("merge", "Join the results of jobs that each ran a part of a grid.")
-    merge.add_argument("results", type=Path, nargs="+", metavar="DIR", help="A job's report folder.")
+    merge.add_argument(
+        "results", type=Path, nargs="+", metavar="DIR", help="A job's report folder, or a folder of them."
+    )
     merge.add_argument("--output", type=Path, required=True, metavar="DIR", help="For the joined report.")
 
     compare = command("compare", "Show how each cell moved between two runs.")

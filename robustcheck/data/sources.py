@@ -54,8 +54,7 @@ def name_of(source: StrPath, settings: Settings) -> str:
     """Reports are shared, so they name the data without the machine's own folders."""
     if isinstance(source, str) and source in (*settings.data_paths, *named.NAMES):
         return source
-    path = settings.path(source)
-    return path.relative_to(settings.root).as_posix() if path.is_relative_to(settings.root) else path.name
+    return settings.portable(source)
 
 
 def has_test_split(source: str, settings: Settings) -> bool:

@@ -110,7 +110,8 @@ class Passes:
         """Of the first `images` of the shuffle, by default all."""
         rows = self._pass(treatment)
         if len(missing := rows.missing(images)):
-            if crew := self._workshop.settings.crew:
+            # Asking for the identity also traces the model, which must come before the workers' probe.
+            if (crew := self._workshop.settings.crew) and (self._identity() or self._model.origin):
                 self._extend_together(crew, rows, treatment, missing)
             else:
                 self._extend(rows, treatment, missing)
@@ -239,15 +240,16 @@ class Passes:
             )
 
     def _extend_together(self, crew: Crew, rows: Rows, treatment: Treatment | None, places: Places) -> None:
-        """Within one run, a model that cannot be traced is known by its weights and its first scores."""
+        """Within one run, a model that cannot be traced is known by its origin, weights and first scores."""
         assert self._labels is not None
-        self._identity()  # The probe is held against its trace.
         probe = np.arange(min(PROBE_IMAGES, len(self._data)))
         scores = torch.cat([*self._scores(treatment, probe)]).numpy()
         if identity := self._identity():
             known: list[object] = [identity, self.pixels(treatment, probe)]
         else:
-            known = [self._model.name, self._model.weights_digest(), self._way, scores]
+            # Scores alone would not do: two good models that answer with a class agree on most images.
+            origin = self._model.origin or self.name
+            known = [origin, self._model.weights_digest(), self._way, scores]
         labels = self._labels.targets, self._masked, self._labels.present
         name = digest(*known, *labels, self._data.fingerprint, treatment and treatment.key)
 

@@ -1,5 +1,6 @@
 """What one run shares: its device, its loaded models and its decoded data."""
 
+from dataclasses import replace
 from os import PathLike
 from typing import Any
 
@@ -7,6 +8,7 @@ from robustcheck.data.archives import Archive
 from robustcheck.data.imageset import ImageSet
 from robustcheck.data.sources import open_data
 from robustcheck.data.store import ImageStore
+from robustcheck.digests import digest
 from robustcheck.evaluation.changes import Baselines
 from robustcheck.evaluation.grid import Grid
 from robustcheck.evaluation.subject import Subject
@@ -28,6 +30,7 @@ class Run:
         self.workshop = Workshop(settings)
         self.zoo = Zoo(settings, self.workshop.cluster)
         self.baselines = Baselines(settings)
+        self.origins: dict[int, str] = {}  # by the id of a marker's Model, the first test that has it
         self._models: dict[object, tuple[Model, LoadedModel]] = {}
         self._last_data: tuple[object, ImageSet] | None = None
         self._data: dict[str, ImageSet] = {}
@@ -44,9 +47,12 @@ class Run:
         if slot not in self._models or not (spec.is_published or self._models[slot][0] is spec):
             if spec.scheme == "zoo":
                 recipe = find_recipe(spec.title, self.settings.root)
-                self._models[slot] = spec, self.trained(spec.name, spec.title, recipe).with_details(spec)
+                loaded = self.trained(spec.name, spec.title, recipe).with_details(spec)
             else:
-                self._models[slot] = spec, load_model(spec, self.settings, self.workshop.device)
+                loaded = load_model(spec, self.settings, self.workshop.device)
+            declaration = digest(spec.declaration(self.settings))
+            origin = declaration if spec.is_published else self.origins.get(id(spec))
+            self._models[slot] = spec, replace(loaded, declaration=declaration, origin=origin)
         return self._models[slot][1]
 
     def trained(self, name: str, title: str, recipe: Recipe) -> LoadedModel:

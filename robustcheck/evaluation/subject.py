@@ -132,7 +132,7 @@ class Subject:
     def forget_if_changed(self) -> None:
         if self.passes.model_changed():
             self.passes = self._passes_of(self.model)
-            for derived in ("clean", "refusal", "diagnosis"):
+            for derived in ("clean", "refusal", "diagnosis", "_weights_digest"):
                 vars(self).pop(derived, None)
 
     def measure(self, treatment: Treatment | None, images: int | None = None) -> Metrics:
@@ -140,8 +140,13 @@ class Subject:
         return self.passes.measure(treatment, images)
 
     def as_reference(self, treatment: Treatment) -> Reference:
-        clean_accuracy = self.clean.accuracy
-        return Reference(self.model.name, self.measure(treatment).accuracy, clean_accuracy)
+        clean, model = self.clean, self.model
+        figures = self.measure(treatment).accuracy, clean.accuracy, clean.loss
+        return Reference(model.name, *figures, self._weights_digest, model.declaration)
+
+    @cached_property
+    def _weights_digest(self) -> str:
+        return self.model.weights_digest()
 
     def known_breaking_point(self, corruption: str, min_index: float, ladder: Sequence[Any]) -> int | None:
         """The first step of `ladder` that breaks the bound, where it need not be looked for."""

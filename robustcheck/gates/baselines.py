@@ -106,7 +106,7 @@ def save_baseline(path: Path, entries: Sequence[Entry], limited: bool) -> None:
     """Add `entries` to the file, or replace their namesakes. All others stay."""
     try:
         with locked(path):
-            remove_drafts(path.parent, glob.escape(path.name))
+            remove_drafts(path.resolve().parent, glob.escape(path.resolve().name))
             kept = Baseline(path).entries
             for new in entries:
                 if limited and new.key in kept and not set(kept[new.key].images) <= set(new.images):

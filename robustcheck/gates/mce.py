@@ -34,11 +34,14 @@ ALEXNET_ERRORS = {
 
 
 class Reference(NamedTuple):
-    """The reference model's figures in one cell."""
+    """The reference model's figures in one cell, and for one that ran, what tells it from its namesakes."""
 
     model: str
     accuracy: float
     clean_accuracy: float
+    clean_loss: float | None = None
+    weights_digest: str | None = None
+    declaration_digest: str | None = None
 
 
 class Comparison(NamedTuple):

@@ -10,7 +10,6 @@ import xxhash
 from torch import Tensor, nn
 
 from robustcheck.data.labels import Classes
-from robustcheck.digests import digest
 from robustcheck.models.preprocessing import Preprocessing
 from robustcheck.models.spec import Model
 
@@ -31,6 +30,7 @@ class LoadedModel:
     # For a model whose weights torch cannot see.
     file_digest: str | None = None
     declaration: str | None = None  # a digest of the Model that it was loaded from
+    origin: str | None = None  # Within one run, it names that very Model in every process.
 
     @property
     def classes(self) -> list[str] | None:
@@ -47,7 +47,6 @@ class LoadedModel:
             preprocessing=steps.with_details(spec),
             class_aliases=[(name,) for name in spec.classes] if spec.classes else self.class_aliases,
             num_classes=spec.num_classes,
-            declaration=digest(spec.declaration),
         )
 
     def state(self) -> object:

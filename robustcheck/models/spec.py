@@ -9,7 +9,7 @@ from pathlib import PurePath
 from typing import Any
 
 from robustcheck.errors import RobustcheckError, unknown, whole_number
-from robustcheck.settings import StrPath
+from robustcheck.settings import Settings, StrPath
 
 SCHEMES = ("timm", "torchvision", "hf", "zoo")
 CHANNELS = ("rgb", "bgr", "grey")
@@ -101,12 +101,12 @@ class Model:
         """What follows the scheme."""
         return str(self.source).partition(":")[2]
 
-    @property
-    def declaration(self) -> dict[str, Any]:
-        """What it says of the model, as plain values. Files count by their names, and code does not."""
+    def declaration(self, settings: Settings) -> dict[str, Any]:
+        """What it says of the model, as plain values. Files count by their paths, and code does not."""
         plain = {key: value for key, value in vars(self).items() if key not in ("source", "predict", "name")}
-        source = _default_name(self.source) if self.scheme not in (None, "predict") else None
-        plain |= {"source": source, "checkpoint": self.checkpoint and PurePath(self.checkpoint).name}
+        if self.scheme not in (None, "predict"):
+            plain["source"] = str(self.source) if self.is_published else settings.portable(self.source)
+        plain["checkpoint"] = self.checkpoint and settings.portable(self.checkpoint)
         return {key: value for key, value in plain.items() if value is not None}
 
     def _set(self, field: str, value: object) -> None:

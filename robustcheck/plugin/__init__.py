@@ -44,7 +44,7 @@ def pytest_configure(config: pytest.Config) -> None:
         "declare the grid of models, corruptions and severities for the robustness fixtures.",
     )
     project = config.stash[PROJECT] = Project(config)
-    selector = Selector(project)
-    parts = Generator(project), selector, Recorder(project, selector), Reporter(project, selector)
-    for part in (*parts, Foreman(config)):
+    selector, foreman = Selector(project), Foreman(config)
+    reporter = Reporter(project, selector, foreman)
+    for part in (Generator(project), selector, Recorder(project, selector), reporter, foreman):
         config.pluginmanager.register(part, f"robustcheck-{type(part).__name__.lower()}")

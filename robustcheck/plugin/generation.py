@@ -12,6 +12,7 @@ import pytest
 from robustcheck.configuration import GRID_KEYS
 from robustcheck.errors import RobustcheckError, listing, unknown
 from robustcheck.plugin.project import Project
+from robustcheck.plugin.workers import tell_of_gates
 
 if TYPE_CHECKING:
     from robustcheck.evaluation.grid import Grid
@@ -48,7 +49,9 @@ class Generator:
     def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
         if {MODEL, DATA, GRID}.isdisjoint(metafunc.fixturenames):
             return
-        self._project.has_gates |= GRID in metafunc.fixturenames
+        if GRID in metafunc.fixturenames:
+            self._project.has_gates = True
+            tell_of_gates(metafunc.config)
         try:
             self._parametrize(metafunc)
         except RobustcheckError as error:

@@ -8,6 +8,7 @@ from robustcheck.errors import RobustcheckError
 from robustcheck.plugin.project import Project
 from robustcheck.plugin.recording import ENTRY
 from robustcheck.plugin.selection import Selector
+from robustcheck.plugin.workers import Foreman
 from robustcheck.reporting.results import Record, Results
 
 _STOPS = {
@@ -18,10 +19,11 @@ _STOPS = {
 
 
 class Reporter:
-    def __init__(self, project: Project, selector: Selector) -> None:
+    def __init__(self, project: Project, selector: Selector, foreman: Foreman) -> None:
         self._project = project
         self._config = project.config
         self._selector = selector
+        self._foreman = foreman
         self._results = Results()
         self._errors: list[str] = []
         self._document: Record | None = None
@@ -71,7 +73,8 @@ class Reporter:
         ]
         gated = bool(self._results.tests or self._selector.expected or config.getoption("robust_report"))
         # A run that broke before its first gate must not leave the last run's green report standing.
-        if not (gated or self._errors or (errors and self._project.has_gates)):
+        broke = errors or exitstatus == pytest.ExitCode.INTERRUPTED
+        if not (gated or self._errors or (broke and (self._project.has_gates or self._foreman.has_gates))):
             return
         if self._results.conflicts:
             session.exitstatus = exitstatus or pytest.ExitCode.TESTS_FAILED

@@ -61,15 +61,18 @@ class Selector:
         gates = (item for item in self._declared if GRID in parameters(item))
         expected = {item.nodeid: item for item in gates if narrowed or parameters(item)[GRID].key in chosen}
         self.expected = [
-            {"name": name, "whole_grid": POINT not in parameters(item) or _is_summary(item)}
+            {"name": name, "whole_grid": POINT not in parameters(item) or _is_summary(item), "of": _of(item)}
             for name, item in expected.items()
         ]
         if (cells := {cell for item in session.items for cell in _cells(item)}) and not session.testsfailed:
             with suppress(RobustcheckError):  # Settings that cannot be used have stopped the run already.
-                workshop = self._project.run.workshop
+                workshop, origins = self._project.run.workshop, self._project.run.origins
                 workshop.plan(len({subject for subject, _, _ in cells}), len(cells))
                 for _, grid, point in cells:
                     workshop.selected.setdefault(grid, set()).add(point)
+                for item in session.items:
+                    for role, spec in _declared_models(item).items():
+                        origins.setdefault(id(spec), f"{role} of {item.nodeid}")
 
     def _check_marks(self, items: list[pytest.Item]) -> None:
         """A marker that reaches no fixture looks like a gate and tests nothing."""
@@ -143,6 +146,18 @@ class Selector:
 
 def _is_summary(item: pytest.Item) -> bool:
     return "robustness_summary" in getattr(item, "fixturenames", ())
+
+
+def _of(item: pytest.Item) -> str | None:
+    """The name of a test's model or study, unless a user's fixture gives that."""
+    given = parameters(item)
+    return next((given[key].name for key in (MODEL, STUDY) if key in given), None)
+
+
+def _declared_models(item: pytest.Item) -> dict[str, object]:
+    given = parameters(item)
+    found = {"model": given.get(MODEL), "reference": GRID in given and given[GRID].grid.reference}
+    return {role: spec for role, spec in found.items() if spec}
 
 
 def _cells(item: pytest.Item) -> list[tuple[object, object, Point]]:

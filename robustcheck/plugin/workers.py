@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import cached_property
+from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from robustcheck.crew import Crew
 
 _FOLDER = "robustcheck_folder"
+_GATES = "gates"
 
 
 class Foreman:
@@ -20,16 +21,26 @@ class Foreman:
 
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
+        self._folder: str | None = None
 
-    @cached_property
-    def _folder(self) -> str:
-        folder = TemporaryDirectory(prefix="robustcheck-")
-        self._config.add_cleanup(folder.cleanup)
-        return folder.name
+    @property
+    def has_gates(self) -> bool:
+        """A controller collects nothing, and workers that stop early send it no test's report."""
+        return self._folder is not None and Path(self._folder, _GATES).exists()
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
+        if self._folder is None:
+            folder = TemporaryDirectory(prefix="robustcheck-")
+            self._config.add_cleanup(folder.cleanup)
+            self._folder = folder.name
         node.workerinput[_FOLDER] = self._folder
+
+
+def tell_of_gates(config: pytest.Config) -> None:
+    if folder := getattr(config, "workerinput", {}).get(_FOLDER):
+        with suppress(OSError):  # As on another machine.
+            Path(folder, _GATES).touch()
 
 
 def crew_of(config: pytest.Config) -> Crew | None:

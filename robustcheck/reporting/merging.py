@@ -6,39 +6,45 @@ from pathlib import Path
 
 from robustcheck.digests import digest
 from robustcheck.errors import RobustcheckError, listing
+from robustcheck.gates.sameness import is_same_loss
 from robustcheck.reporting.reading import blaming
 from robustcheck.reporting.results import Record, Results
 from robustcheck.reporting.views import cell_name
 
 _ADVICE = {
     "weights": "Give every job the same checkpoint. Trainings on two machines do not give the same weights.",
+    "loss": "Run every job with the same code and weights, and give different models different names.",
     "commit": "Run every job on one commit, and leave out results of earlier runs.",
 }
 
 
 def merge(documents: Mapping[Path, Record]) -> Record:
-    protocols, results, partial, errors = {}, Results(), [], []
+    protocols, losses, results, partial, errors = {}, {}, Results(), [], []
     for path, document in documents.items():
         with blaming(path):
-            protocols[path] = _protocol(document)
+            protocols[path], losses[path] = _protocol(document), _losses(document)
             _enter(path, document, results)
             _enter(path, document, alone := Results())
             # What follows from missing cells and tests is worked out again for the whole.
             derived = alone.document()["partial_reasons"]
             partial += [f"in {path}, {why}" for why in document["partial_reasons"] if why not in derived]
             errors += [f"In {path}: {error}" for error in document["errors"]]
-    for (first, ours), (second, theirs) in combinations(protocols.items(), 2):
-        for about in ours:
-            if about in theirs and ours[about].isdisjoint(theirs[about]):
-                kind, name = about
-                advice = _ADVICE.get(kind, "Run every job with the same options, files and versions.")
-                raise RobustcheckError(
-                    f"{first} and {second} differ in their {kind}{f' for {name}' * bool(name)}: "
-                    f"{min(ours[about])} and {min(theirs[about])}. {advice}"
-                )
-    if results.conflicts:
-        raise RobustcheckError(results.conflicts[0])
+    for first, second in combinations(documents, 2):
+        for (kind, name), ours in protocols[first].items():
+            if ours.isdisjoint(theirs := protocols[second].get((kind, name), ours)):
+                raise _differing(first, second, kind, name, min(ours), min(theirs))
+        for (name, key), loss in losses[first].items():
+            if not is_same_loss(loss, other := losses[second].get((name, key), loss)):
+                raise _differing(first, second, "loss", name, f"{loss:.4g}", f"{other:.4g}")
     return results.document(partial, errors)
+
+
+def _differing(first: Path, second: Path, kind: str, name: str, ours: str, theirs: str) -> RobustcheckError:
+    advice = _ADVICE.get(kind, "Run every job with the same options, files and versions.")
+    return RobustcheckError(
+        f"{first} and {second} differ in their {kind}{f' for {name}' * bool(name)}: "
+        f"{ours} and {theirs}. {advice}"
+    )
 
 
 def commit_of(run: Record) -> str | None:
@@ -73,6 +79,21 @@ def _protocol(document: Record) -> dict[tuple[str, str], set[str]]:
         place = places.get(cell["id"], places.get(cell["subject"], ""))
         note("version", cell["corruption"], cell["corruption_version"])
         note("parameters", f"{cell_name(cell)} of suite {cell['suite']}{place}", cell["parameters"])
+        if weights := (cell["reference"] or {}).get("weights_digest"):
+            note("weights", cell["reference"]["model"], weights)
+    return found
+
+
+def _losses(document: Record) -> dict[tuple[str, object], float]:
+    """Where two jobs measured one thing, these show a change to code, which the protocol cannot."""
+    found = {
+        (f"{each['model']} on clean images", each["id"]): each["clean"]["loss"]
+        for each in document["subjects"]
+    }
+    for cell in document["cells"]:
+        found[f"{cell['model']} under {cell_name(cell)}", (cell["id"], cell["images"])] = cell["loss"]
+        if (reference := cell["reference"] or {}).get("clean_loss") is not None:
+            found[f"the reference {reference['model']}", cell["subject"]] = reference["clean_loss"]
     return found
 
 
@@ -113,6 +134,14 @@ def missing_cells(document: Record) -> Iterator[str]:
     for grid in document["grids"]:
         if names := [cell_name(cell) for cell in grid["declared"] if cell["id"] not in measured]:
             yield f"Missing cells of {grid['model']} on {grid['data']}: {listing(names, 100)}."
+
+
+def missing_models(document: Record) -> list[str]:
+    """Models and studies that whole-grid tests wait for, and that no job has a figure of."""
+    held = {each["model"] for each in document["subjects"]} | {each["name"] for each in document["studies"]}
+    waiting = set(tests_left(document, whole_grid=True))
+    wanted = (test.get("of") for test in document["declared_tests"] if test["name"] in waiting)
+    return [name for name in dict.fromkeys(wanted) if name and name not in held]
 
 
 def tests_left(document: Record, whole_grid: bool) -> list[str]:

@@ -62,11 +62,16 @@ class _Replay(Run):
                 raise RobustcheckError(
                     f"{results_file(path)} holds no figures. Merge the jobs' results again."
                 )
+            if errors := document["errors"]:
+                raise RobustcheckError(
+                    f"{results_file(path)} is of a run that broke. {errors[0]} Mend that, and run it again."
+                )
             for key in ("seed", "limit", "precision"):
                 if run[key] != getattr(settings, key):
+                    advice = "Leave out" if run[key] is None else "Give it the jobs'"
                     raise RobustcheckError(
                         f"{path} was measured with {key} {run[key]}, and this run has "
-                        f"{getattr(settings, key)}. Give it the jobs' --robust-{key}."
+                        f"{getattr(settings, key)}. {advice} --robust-{key}."
                     )
             commits = commit_of(run), commit_of({"commit": current_commit(settings.root)})
         if all(commits) and commits[0] != commits[1]:
@@ -95,7 +100,7 @@ class _Replay(Run):
         wanted = (model_.name, images.name, grid.masked, grid.archive and grid.archive.suite)
         facts = ("model", "data", "absent_classes_masked", "archive")
         namesakes = [each for each in self._records if tuple(each[key] for key in facts) == wanted]
-        found = [each for each in namesakes if _is_of(each, model_, images)]
+        found = [each for each in namesakes if _is_of(each, model_, images, self.settings)]
         title = f"{model_.name} on {images.name}"
         if not namesakes:
             held = dict.fromkeys(f"{each['model']} on {each['data']}" for each in self._records)
@@ -112,11 +117,12 @@ class _Replay(Run):
             with blaming(self._path):
                 self._stored[key] = _StoredSubject(found[0], self._document, self.workshop)
         subject = self._stored[key]
-        rival = _StoredRival(subject, grid.reference.name) if grid.reference else None
+        spec = grid.reference
+        rival = _StoredRival(subject, spec.name, digest(spec.declaration(self.settings))) if spec else None
         return Summary(subject, grid, rival, self.baselines)
 
 
-def _is_of(record: Record, model: Any, images: Any) -> bool:
+def _is_of(record: Record, model: Any, images: Any, settings: Settings) -> bool:
     """As far as that shows without loading them."""
     steps = Preprocessing.from_record(record["preprocessing"])
     if isinstance(images, ImageSet) and set(images.content_keys()) != set(record["image_keys"]):
@@ -128,7 +134,7 @@ def _is_of(record: Record, model: Any, images: Any) -> bool:
     if model.spec is None:
         return True
     if declared := record.get("declaration_digest"):
-        return bool(declared == digest(model.spec.declaration))
+        return bool(declared == digest(model.spec.declaration(settings)))
     return steps.with_details(model.spec) == steps
 
 
@@ -207,6 +213,7 @@ class _StoredSubject(Subject):
 class _StoredRival(NamedTuple):
     subject: _StoredSubject
     name: str
+    declaration: str
 
     def forget_if_changed(self) -> None:
         pass
@@ -214,5 +221,10 @@ class _StoredRival(NamedTuple):
     def as_reference(self, treatment: Treatment) -> Reference:
         for cell in self.subject.cells_under(treatment):
             if cell["reference"] and cell["reference"]["model"] == self.name:
-                return Reference(**cell["reference"])
+                if (found := Reference(**cell["reference"])).declaration_digest in (None, self.declaration):
+                    return found
+                raise RobustcheckError(
+                    f"The results have the reference {self.name} with another checkpoint or details. "
+                    "Run the jobs again."
+                )
         raise RobustcheckError(f"The results lack the reference {self.name}. Run the jobs with it.")

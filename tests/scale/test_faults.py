@@ -316,3 +316,13 @@ def test_the_command_leaves_no_earlier_verdict_when_it_cannot_start(project):
     robustcheck.evaluate([tint()], tinted(), NOISE, report="out")
     assert main(["run", "--model", "timm:nothing", "--data", "digits", "--report", "out"]) == 2
     assert json.loads((project / "out/results.json").read_text())["verdict"] == "failed"
+
+
+@posix
+def test_saving_a_linked_baseline_saves_the_file_that_it_leads_to(project):
+    (project / "shared").mkdir()
+    (project / "base.json").symlink_to("shared/base.json")
+    for suite in ({"dimming": [0.1]}, NOISE):
+        robustcheck.evaluate([tint()], tinted(), suite).save_baseline("base.json")
+    assert (project / "base.json").is_symlink()
+    assert len(json.loads((project / "shared/base.json").read_text())["cells"]) == 4

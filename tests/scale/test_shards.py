@@ -2,17 +2,20 @@ import json
 import shutil
 import subprocess
 from contextlib import suppress
+from pathlib import Path
 
 import pytest
+import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import robustcheck
 from robustcheck.cli import main
+from robustcheck.corruptions.registry import CORRUPTIONS
 from robustcheck.reporting.merging import merge, missing_cells
 from tests.scale.grids import BODY, MODELS, SUITE, assert_same
 from tests.studies.test_studies import NO_GRID, write
-from tests.toys import NOISE, Pure, images_run, refused, tint, tinted, write_folders
+from tests.toys import CLASSES, NOISE, Pure, images_run, refused, tint, tinted, write_folders
 
 NAMES = ["gaussian_noise", "dimming", "salt_and_pepper"]
 
@@ -152,6 +155,7 @@ def test_every_figure_of_a_stored_cell_is_the_measured_one(project):
     ("change", "message"),
     [
         ({"seed": 1}, "measured with seed 0, and this run has 1"),
+        ({"limit": 30}, "Leave out limit="),
         ({"data": tinted(seed=1)}, "another recipe, checkpoint, details or images"),
         ({"models": [tint(std=0.5)]}, "another recipe, checkpoint, details or images"),
         ({"models": [tint(classes=None)]}, "another recipe, checkpoint, details or images"),
@@ -248,3 +252,82 @@ def test_test_functions_with_arrays_and_tables_of_their_own_merge(gate):
         shard(gate, name, "-k", f"test_{name}")
     assert main(["merge", "one", "two", "--output", "merged"]) == 0
     gate.run("--robust-results=merged").assert_outcomes(passed=5)
+
+
+def weak_reference(gain=1.0, **details):
+    module = Pure()
+    module.gain.data *= gain
+    return tint(module, **{"name": "weak", "std": [1, 1, 0.8], **details})
+
+
+def predicting(gain):
+    return robustcheck.Model(predict=lambda images: images[:, :, 5, 5] * gain, mean=0, std=1, classes=CLASSES)
+
+
+@pytest.mark.parametrize(
+    ("key", "values", "cause"),
+    [
+        ("reference", [weak_reference(1.0), weak_reference(1.00001)], "weights for weak"),
+        ("reference", [predicting(1), predicting(2)], "loss for the reference <lambda>"),
+        ("models", [[predicting(1)], [predicting(2)]], "loss for <lambda> on clean images"),
+    ],
+)
+def test_shards_with_different_models_of_one_name_are_refused(project, capsys, key, values, cause):
+    for severity, value in enumerate(values, 1):
+        given = {"models": [tint()], "data": tinted(), "suite": NOISE, key: value}
+        robustcheck.evaluate(**given, severities=[severity], report=str(severity))
+    assert main(["merge", "1", "2", "--output", "merged"]) == 2
+    assert f"1 and 2 differ in their {cause}" in capsys.readouterr().err
+
+
+def test_shards_that_disagree_on_a_cell_are_refused(project, capsys):
+    for folder, function in (("a", lambda image: image), ("b", lambda image: image.flip(1))):
+        CORRUPTIONS.pop("edited", None)
+        robustcheck.register_corruption(name="edited")(function)
+        robustcheck.evaluate([tint()], tinted(), {"edited": [{}]}, report=folder)
+    assert main(["merge", "a", "b", "--output", "merged"]) == 2
+    assert "a and b differ in their loss for tint under edited-1" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("key", ["models", "reference"])
+def test_a_checkpoint_of_the_same_name_in_another_folder_is_another(project, key):
+    def evaluate(checkpoint, **options):
+        model = tint(Pure, name="saved", checkpoint=checkpoint)
+        given = {"models": [model]} if key == "models" else {"models": [tint()], "reference": model}
+        return robustcheck.evaluate(**given, data=tinted(), suite=NOISE, **options)
+
+    (project / "v1").mkdir()
+    torch.save(Pure().state_dict(), project / "v1/model.pt")
+    live = evaluate("v1/model.pt", report="out")
+    assert evaluate(project / "v1/model.pt", results="out").cells[1].accuracy == live.cells[1].accuracy
+    with refused("with another (recipe, )?checkpoint"):
+        evaluate("v2/model.pt", results="out")
+
+
+def test_the_results_of_a_run_that_broke_are_not_judged(gate):
+    (gate.path / "test_broken.py").write_text("import nothing_of_this_name")
+    shard(gate.write(), "a", "--continue-on-collection-errors").assert_outcomes(passed=4, errors=1)
+    (gate.path / "test_broken.py").unlink()
+    assert main(["merge", "a", "--output", "merged"]) == 1
+    result = gate.run("--robust-results=merged", "--robust-save-baseline=base.json")
+    result.stderr.fnmatch_lines(["*is of a run that broke. In a: test_broken.py could not be collected*"])
+    assert (gate.results["verdict"], (gate.path / "base.json").exists()) == ("failed", False)
+
+
+def test_a_lost_model_is_named_where_every_test_is_of_a_whole_grid(gate, capsys):
+    gate.write("def test_overall(robustness_summary): robustness_summary.check(min_index=0.1)", models=MODELS)
+    shard(gate, "one", "--robust-models=traced")
+    assert main(["merge", "one", "--output", "merged"]) == 1
+    assert "No job has figures of opaque." in capsys.readouterr().out
+
+
+def test_a_folder_of_shards_stands_for_each_of_them(project, capsys):
+    for severity in (1, 2):
+        robustcheck.evaluate([tint()], tinted(), NOISE, severities=[severity], report=f"shards/{severity}")
+    (project / "shards/killed").mkdir()
+    assert main(["merge", "shards", "--output", "shards/1"]) == 2
+    assert f"Cannot use {Path('shards/killed/results.json')}" in capsys.readouterr().err
+    assert len(read(project / "shards/1")["cells"]) == 1
+    (project / "shards/killed").rmdir()
+    assert main(["merge", "shards", "--output", "merged"]) == 0
+    assert [cell["severity"] for cell in read(project / "merged")["cells"]] == [1, 2]

@@ -55,6 +55,42 @@ def test_models_that_differ_only_under_noise_share_no_outcomes(gate):
     gate.write(body, models=None, suite="{'gaussian_noise': [0.3]}").run("-n2").assert_outcomes(passed=4)
 
 
+@pytest.mark.parametrize("by_fixture", [False, True])
+def test_namesakes_that_agree_on_the_first_images_share_no_outcomes(gate, by_fixture):
+    """Both answer with a class. The second is wrong wherever it is given more images than a probe."""
+    body = """
+    def predict(images):
+        answers = images[:, :, 5, 5].argmax(1) + (SLIPS and len(images) > 4)
+        return torch.eye(3)[answers % 3]
+    model = robustcheck.Model(predict=predict, mean=0, std=1, classes=CLASSES)
+    def test_clean(robustness): assert robustness.clean_accuracy == 1
+    """
+    if by_fixture:
+        body += "robust_model = pytest.fixture(lambda: model, name='robust_model')\n"
+    else:
+        body += "pytestmark = [pytestmark, pytest.mark.robustcheck(models=[model])]\n"
+    for file, slips in (("test_good", False), ("test_weak", True)):
+        gate.write(f"{body}    SLIPS = {slips}", file, models=None, suite="{'dimming': [0.1]}")
+    result = gate.run("-n2", "--dist=loadfile")
+    result.assert_outcomes(passed=1, failed=1)
+    result.stdout.fnmatch_lines(["FAILED test_weak.py*"])
+
+
+@pytest.mark.parametrize(("options", "verdict"), [(["--robust-severities=9"], "failed"), ([], "partial")])
+def test_workers_that_stop_before_a_test_ends_leave_no_green_report(gate, options, verdict):
+    gate.pytester.makepyprojecttoml("[tool.robustcheck]\nreport = 'out'")
+    gate.write().run().assert_outcomes(passed=4)
+    ctrl_c = """
+        import pytest
+        @pytest.hookimpl(optionalhook=True)
+        def pytest_xdist_node_collection_finished():
+            raise KeyboardInterrupt
+    """
+    gate.pytester.makeconftest("" if options else ctrl_c)
+    assert gate.pytester.runpytest("-n1", *options, no_reraise_ctrlc=True).ret != 0
+    assert gate.results["verdict"] == verdict
+
+
 def test_a_crashed_worker_fails_the_run_and_holds_no_other_up(gate):
     body = """
     import os, pathlib
