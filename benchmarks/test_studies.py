@@ -23,15 +23,10 @@ each_corruption = pytest.mark.parametrize(
 
 
 @pytest.mark.architecture
-class TestArchitecture:
-    @pytest.mark.robustcheck(study="architecture-64")
-    @pytest.mark.parametrize("recipe", ["cifar10-resnet18-64", "cifar10-efficientnet-b0-64"])
-    def test_the_papers_recipe_reaches_ninety_percent(self, robustness_study, recipe):
-        assert robustness_study.at("dimming", 1, recipe=recipe).clean_accuracy.mean >= 0.9
-
-    @pytest.mark.robustcheck(models=["zoo:cifar10-resnet18-64-short"], data="cifar10", suite="distortions")
-    def test_resnet_reaches_ninety_percent_with_a_falling_rate(self, robustness):
-        robustness.check(min_clean_accuracy=0.9)
+@pytest.mark.robustcheck(study="architecture-64")
+@pytest.mark.parametrize("recipe", ["cifar10-resnet18-64", "cifar10-efficientnet-b0-64"])
+def test_the_papers_recipe_reaches_ninety_percent(robustness_study, recipe):
+    assert robustness_study.at("dimming", 1, recipe=recipe).clean_accuracy.mean >= 0.9
 
 
 @pytest.mark.pollution

@@ -28,11 +28,14 @@ def test_cell(robustness):
 def contenders(options: argparse.Namespace, scratch: Path) -> dict[str, list[str]]:
     model = f"'timm:{options.model}'"
     peer = [str(Path(__file__).with_name("peer_loop.py").resolve()), options.model, "val"]
+    command = ["-m", "robustcheck", "run", f"--model=timm:{options.model}", "--data=val", "--severities=3"]
+    command += ["--min-clean-accuracy=0.5", "--report=out"]
     if options.checkpoint:
         file, size, classes = options.checkpoint.resolve(), options.size, len(list(scratch.glob("val/*")))
         details = f"checkpoint='{file}', num_classes={classes}, crop={size}, resize={size}"
         model = f"robustcheck.Model({model}, {details})"
         peer += [f"--checkpoint={file}", f"--size={size}"]
+        command += [f"--checkpoint={file}", f"--num-classes={classes}", f"--crop={size}", f"--resize={size}"]
     (scratch / "test_gate.py").write_text(GATE.format(model=model))
     pytest = ["-m", "pytest", "-q", "--robust-report=out"]
     tuned = [*peer, "--channels-last", f"--batch={options.batch}"]
@@ -43,8 +46,10 @@ def contenders(options: argparse.Namespace, scratch: Path) -> dict[str, list[str
             "-c",
             f"import robustcheck; robustcheck.evaluate([{model}], 'val', severities=[3], report='out')",
         ],
+        "command": command,
         "workers": [*pytest, "-n2"],
         "ray": [*pytest, f"--robust-ray={options.ray}", "--robust-device=cpu"],
+        "command-ray": [*command, f"--ray={options.ray}", "--device=cpu"],
         "bf16": [*pytest, "--robust-precision=bf16"],
         "fp16": [*pytest, "--robust-precision=fp16"],
         "peer": peer,
@@ -71,7 +76,7 @@ def main() -> None:
     parser.add_argument("--size", type=int, default=32, help="The input size that goes with --checkpoint.")
     parser.add_argument("--images", type=int, default=500)
     parser.add_argument("--batch", type=int, default=8, help="The tuned peer's.")
-    parser.add_argument("--ray", metavar="ADDRESS", help="For the contender ray.")
+    parser.add_argument("--ray", metavar="ADDRESS", help="For the contenders ray and command-ray.")
     parser.add_argument("--only", default="pytest,cached,imports,peer,tuned,premade")
     options = parser.parse_args()
     rows = []
