@@ -40,6 +40,11 @@ class RunProgress:
         self._seconds = 0.0
         self._window = (0.0, 0)  # seconds and images since the last line
 
+    @property
+    def passes_to_come(self) -> int | None:
+        """None once the run has gone past its plan."""
+        return self.passes - self._opened if self._opened <= self.passes else None
+
     def expect_more(self, passes: int) -> None:
         self.passes = max(self.passes, self._opened) + passes
 

@@ -271,6 +271,8 @@ class Passes:
         title = f"{self._model.name}, {treatment or 'clean'}"
         self._workshop.turn_to(self.runner)
         self._workshop.progress.resume()
+        to_come = self._workshop.progress.passes_to_come
+        self.runner.images_to_come = None if to_come is None else to_come * len(self._data)
         try:
             with closing(
                 self._remote.scores(_slot(treatment), pixels, places, change and treatment)

@@ -60,8 +60,9 @@ class Runner:
         self._lock = threading.Lock()
         self._trace: Trace | None = None
         self._stand_in: StandIn | None = None
-        self._spent = 0.0
+        self._spent, self._ran = 0.0, 0  # seconds and images
         self._has_looked = False
+        self.images_to_come: int | None = None  # after this pass, if that is known
         self.opacity: str | None = None  # why it cannot be known again in another run
         self.allowed: NDArray[np.int64] | None = None  # the outputs that may answer, if not all
         self.forms: set[str] = set()  # what has given its scores
@@ -81,13 +82,13 @@ class Runner:
     def rest(self) -> None:
         """Give up a stand-in's memory, which can be several times that of the weights."""
         if self._stand_in:
-            self._stand_in, self._has_looked, self._spent = None, False, 0.0
+            self._stand_in, self._has_looked, self._spent, self._ran = None, False, 0.0, 0
 
     def scores(self, images: Pixels, places: Places, change: Change | None = None) -> Generator[Tensor]:
         """Yield the scores of `change(images[places])` in order, a batch at a time. Close it when done."""
         in_sight = 0.0
         while len(places):
-            if self._pays(in_sight):
+            if self._pays(in_sight, len(places)):
                 self._find_stand_in(images, places, change)
             threads = torch.get_num_threads()
             lanes = self._lanes(threads, self._stand_in is not None)
@@ -100,8 +101,9 @@ class Runner:
                         yield scores
                         # The first batches are slow, so they say little of the rest.
                         self._spent = spent + (taken := time.perf_counter() - started)
+                        self._ran += len(scores)
                         in_sight = taken / done * len(places) * (done >= 2 * lanes * size)
-                        if len(places) and self._pays(in_sight):
+                        if len(places) and self._pays(in_sight, len(places)):
                             break
             except _Restart:
                 continue
@@ -247,9 +249,16 @@ class Runner:
             raise _Restart
         return checked
 
-    def _pays(self, in_sight: float) -> bool:
+    def _pays(self, in_sight: float, left: int) -> bool:
+        """`left` images of this pass are to go."""
         possible = self.device.type == "cpu" and self._precision == "fp32" and not self.opacity
-        return possible and not self._has_looked and self._spent + in_sight >= PAYING_SECONDS
+        if not possible or self._has_looked or self._spent + in_sight < PAYING_SECONDS:
+            return False
+        if self.images_to_come is None:
+            return True
+        # A run that is nearly over would not win the search back. Its plan can fall short, though.
+        to_come = (left + self.images_to_come) * self._spent / max(1, self._ran)
+        return to_come >= PAYING_SECONDS or self._spent >= 3 * PAYING_SECONDS
 
     def _find_stand_in(self, images: Pixels, places: Places, change: Change | None) -> None:
         self._has_looked = True

@@ -1,4 +1,6 @@
+import itertools
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -102,11 +104,21 @@ def test_a_slower_one_is_not_taken_nor_any_for_a_module_with_state(eager, monkey
     assert forms(evaluate(Pure())) == ["module"]
 
 
+@pytest.mark.parametrize(("cells", "expected"), [(7, ["module"]), (12, ["faulty", "module"])])
+def test_none_is_looked_for_when_the_run_is_nearly_over(eager, monkeypatch, cells, expected):
+    """By this clock a pass is one batch of one second."""
+    eager(_fused=faulty(lambda scores, images: scores))
+    monkeypatch.setattr(running, "PAYING_SECONDS", 5)
+    monkeypatch.setattr(running, "time", SimpleNamespace(perf_counter=itertools.count().__next__))
+    suite = {"dimming": np.linspace(0.1, 0.5, cells).tolist()}
+    assert forms(robustcheck.evaluate([tint(Pure())], tinted(), suite, device="cpu", cache=False)) == expected
+
+
 def test_a_stand_in_can_take_over_within_a_pass(eager, monkeypatch):
     monkeypatch.setattr(running, "_LARGEST_BATCH", 4)
     plain = evaluate(Pure())
     eager(_fused=faulty(lambda scores, images: scores))
-    monkeypatch.setattr(running.Runner, "_pays", lambda self, in_sight: in_sight and not self._has_looked)
+    monkeypatch.setattr(running.Runner, "_pays", lambda self, in_sight, _: in_sight and not self._has_looked)
     fast = evaluate(Pure())
     assert (forms(fast), fast.to_dict()["subjects"][0]["images_run"]) == (["faulty", "module"], 180)
     assert_same(plain, fast)
