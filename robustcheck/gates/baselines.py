@@ -104,9 +104,10 @@ def shared_images(pairs: Sequence[tuple[Entry, Entry]], limited: bool) -> list[s
 
 def save_baseline(path: Path, entries: Sequence[Entry], limited: bool) -> None:
     """Add `entries` to the file, or replace their namesakes. All others stay."""
+    target = path.resolve()  # A link stays one.
     try:
-        with locked(path):
-            remove_drafts(path.resolve().parent, glob.escape(path.resolve().name))
+        with locked(target):
+            remove_drafts(target.parent, glob.escape(target.name))
             kept = Baseline(path).entries
             for new in entries:
                 if limited and new.key in kept and not set(kept[new.key].images) <= set(new.images):
@@ -115,7 +116,7 @@ def save_baseline(path: Path, entries: Sequence[Entry], limited: bool) -> None:
                         "Save without --robust-limit."
                     )
                 kept[new.key] = new
-            write_atomically(path, _text([kept[key] for key in sorted(kept)]).encode())
+            write_atomically(target, _text([kept[key] for key in sorted(kept)]).encode())
     except OSError as error:
         raise RobustcheckError(f"Cannot write the baseline {path}: {error.strerror}.") from error
 
