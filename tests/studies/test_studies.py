@@ -55,7 +55,7 @@ def test_a_study_through_pytest(gate):
     result = gate.write(body, **NO_GRID).run()
     result.assert_outcomes(passed=1, failed=3)
     result.stderr.fnmatch_lines(
-        ["*Study toy has 6 trainings, 6 still to do: about * s.", "*training tiny clean seed 0*"]
+        ["*Study toy has 6 trainings, 6 still to do: about [0-9]*.", "*training tiny clean seed 0*"]
     )
     result.stdout.fnmatch_lines(
         ["*shares, 0, 0.5, got 50*", "*must match one of*", "50% is the least pollution*"]
