@@ -1,7 +1,5 @@
 """The user's configuration: command-line options over [tool.robustcheck]."""
 
-from __future__ import annotations
-
 import tomllib
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext

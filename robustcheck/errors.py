@@ -1,7 +1,6 @@
 """The error for input that cannot be used, and the phrases that its messages share."""
 
-from __future__ import annotations
-
+import sys
 from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 from importlib import import_module
@@ -67,6 +66,13 @@ def require(module: str, extra: str) -> Any:
         return import_module(module)
     except ImportError as error:
         package = module.partition(".")[0]
-        raise RobustcheckError(
-            f"This needs {package} ({error}). Install it, or the `{extra}` extra of pytest-robustcheck."
-        ) from None
+        raise RobustcheckError(f"This needs {package} ({error}). {installing(package, extra)}") from None
+
+
+def installing(package: str, extra: str) -> str:
+    if package in ("onnxruntime", "ray") and sys.version_info >= (3, 15):
+        return (
+            f"The `{extra}` extra leaves {package} out on Python 3.15, for which it had no build. "
+            f"Use Python 3.14, or install {package} once it has one."
+        )
+    return f"Install it, or the `{extra}` extra of pytest-robustcheck."

@@ -54,7 +54,7 @@ def opening_of(path: Path) -> bytes:
         return b""
 
 
-def signed_png(image: "Image", signature: str) -> bytes:
+def signed_png(image: Image, signature: str) -> bytes:
     from PIL.PngImagePlugin import PngInfo
 
     notes, file = PngInfo(), io.BytesIO()

@@ -11,7 +11,7 @@ FIRST_LINE_SECONDS = 10.0
 LINE_SECONDS = 30.0
 
 
-def progress_bar(title: str, total: int, unit: str, done: int) -> "tqdm[Any]":
+def progress_bar(title: str, total: int, unit: str, done: int) -> tqdm[Any]:
     # A log keeps every redraw, so it gets few.
     interval = 0.2 if sys.stderr.isatty() else 15
     print(file=sys.stderr)  # The bar would overwrite pytest's unfinished line.

@@ -1,7 +1,5 @@
 """What holds for a whole run, whether pytest or the API starts it."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, ExitStack, nullcontext

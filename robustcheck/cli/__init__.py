@@ -25,6 +25,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # as under `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return INTERRUPTED
-    except (Exception, SystemExit):  # Python's own exit codes would read as a verdict.
+    except Exception, SystemExit:  # Python's own exit codes would read as a verdict.
         traceback.print_exc()
         return BROKEN

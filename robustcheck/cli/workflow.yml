@@ -15,7 +15,7 @@ jobs:
       - uses: actions/checkout@v5
       - uses: actions/setup-python@v6
         with:
-          python-version: "3.12"
+          python-version: "3.14"  # 3.15 works too, but ONNX Runtime has no build for it yet.
       - name: Install
         env:
           REQUIREMENT: <requirement>

@@ -37,7 +37,7 @@ class Parcel:
     content: NDArray[np.uint8]  # Ray hands over an array without a copy.
 
     @classmethod
-    def of(cls, value: object, root: Path) -> "Parcel":
+    def of(cls, value: object, root: Path) -> Parcel:
         return cls(uuid.uuid4().hex, np.frombuffer(pack(value, root), np.uint8))
 
     def open(self) -> Any:
@@ -112,9 +112,6 @@ def _reduced(item: object) -> Any:
         return _frost, (vars(item), PHOTOGRAPHS[item.parameters["photographs"]])
     if isinstance(item, OnnxModel):
         return _onnx, ({name: path.read_bytes() for name, path in item.files.items()},)
-    if isinstance(item, torch.jit.ScriptModule):
-        torch.jit.save(item, file := io.BytesIO())
-        return torch.jit.load, (io.BytesIO(file.getvalue()),)
     if isinstance(item, ImageSet):
         return _images, (_fields_with_content(item),)
     return None

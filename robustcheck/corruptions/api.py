@@ -1,7 +1,7 @@
 """`robustcheck.corrupt`."""
 
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,10 +16,8 @@ from robustcheck.corruptions.treatment import Treatment
 from robustcheck.data.decoding import to_rgb
 from robustcheck.errors import RobustcheckError, listing, whole_number
 
-Images = TypeVar("Images", Tensor, NDArray[np.uint8], Image.Image)
 
-
-def corrupt(
+def corrupt[Images: (Tensor, NDArray[np.uint8], Image.Image)](
     images: Images,
     name: str,
     severity: int | None = None,

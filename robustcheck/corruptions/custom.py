@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -18,8 +18,6 @@ from robustcheck.corruptions.randomness import Randomness
 from robustcheck.corruptions.registry import CORRUPTIONS, describe
 from robustcheck.errors import RobustcheckError, unknown, whole_number
 from robustcheck.seeding import seed_torch, seeded
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 # How each form is made from a 1×3×H×W tensor.
 _FORMS: dict[str, Callable[[Tensor], Any]] = {
@@ -50,7 +48,7 @@ def register_corruption(
     With `severities`, any built-in suite runs it when `corruptions` names it.
     """
 
-    def register(function: Function) -> Function:
+    def register[Function: Callable[..., Any]](function: Function) -> Function:
         title = name or getattr(function, "__name__", "")
         origin = (getattr(function, "__module__", ""), getattr(function, "__qualname__", title))
         for label in (title, group):

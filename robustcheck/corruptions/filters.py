@@ -28,7 +28,7 @@ class Taps:
         self._last: tuple[object, Tensor, Tensor] = (None, self.positions, self.weights)
 
     @classmethod
-    def from_matrix(cls, matrix: NDArray[np.floating]) -> "Taps":
+    def from_matrix(cls, matrix: NDArray[np.floating]) -> Taps:
         """Keep each row's entries that are not zero."""
         positions = np.argsort(matrix == 0, axis=1, kind="stable")[
             :, : np.count_nonzero(matrix, axis=1).max()

@@ -4,7 +4,7 @@ import inspect
 import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
@@ -17,8 +17,6 @@ Share = Annotated[float, Field(ge=0, le=1)]
 Amount = Annotated[float, Field(ge=0, le=1000)]
 Positive = Annotated[float, Field(gt=0, le=1000)]
 Steps = Annotated[int, Field(ge=1, le=100)]
-
-Function = TypeVar("Function", bound=Callable[..., Tensor])
 
 
 @dataclass(frozen=True)
@@ -54,7 +52,7 @@ class Corruption:
             json.dumps(checked, allow_nan=False)
         except ValidationError as error:
             raise invalid(self.name, error) from None
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             raise RobustcheckError(
                 f"The parameters of {self.name} must be finite numbers, text or lists of them, got {plain!r}."
             ) from None
@@ -64,7 +62,9 @@ class Corruption:
 CORRUPTIONS: dict[str, Corruption] = {}
 
 
-def corruption(group: str, version: int = 1) -> Callable[[Function], Function]:
+def corruption[Function: Callable[..., Tensor]](
+    group: str, version: int = 1
+) -> Callable[[Function], Function]:
     """Register `function(images, [random,] **parameters)`. Raise `version` whenever its pixels change."""
 
     def register(function: Function) -> Function:

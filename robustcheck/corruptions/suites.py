@@ -29,7 +29,7 @@ class Suite:
             raise unknown(f"corruption in suite {self.name}:", corruption, self.rows, advice)
         return self.rows[corruption]
 
-    def with_guests(self, names: Iterable[str]) -> "Suite":
+    def with_guests(self, names: Iterable[str]) -> Suite:
         """Add those of `names` that are a user's corruptions with severities of their own."""
         guests = {
             name: _row(name, CORRUPTIONS[name].severities, SAVED_AT.get(self.name))
@@ -38,7 +38,7 @@ class Suite:
         }
         return replace(self, rows=self.rows | guests, guests=tuple(guests)) if guests else self
 
-    def with_frost(self, photographs: object) -> "Suite":
+    def with_frost(self, photographs: object) -> Suite:
         """Blend in a folder of photographs in place of the drawn ice."""
         first = self.row("frost")[0]
         key = first.corruption.parameters({**first.parameters, "photographs": photographs})["photographs"]

@@ -26,7 +26,7 @@ class Treatment:
     saved_at: int | None = None
 
     @classmethod
-    def of(cls, name: object, strength: object) -> "Treatment":
+    def of(cls, name: object, strength: object) -> Treatment:
         corruption = find_corruption(name)
         return cls(corruption, corruption.parameters(strength))
 

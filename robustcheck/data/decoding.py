@@ -25,7 +25,7 @@ class Framing:
     interpolation: str
 
     @classmethod
-    def imagenet(cls, height: int, width: int) -> "Framing":
+    def imagenet(cls, height: int, width: int) -> Framing:
         return cls((height * 256 // 224, width * 256 // 224), True, (height, width), "bilinear")
 
     def apply(self, image: Image.Image) -> Image.Image:

@@ -44,13 +44,13 @@ class ImageSet:
     labels: NDArray[np.int64] = field(repr=False)
     classes: Sequence[str] | None = field(repr=False)
     # The set that this one was drawn from.
-    parent: "ImageSet | None" = field(default=None, repr=False)
+    parent: ImageSet | None = field(default=None, repr=False)
 
     def __len__(self) -> int:
         return len(self.ids)
 
     @property
-    def whole(self) -> "ImageSet":
+    def whole(self) -> ImageSet:
         return self.parent or self
 
     def image(self, position: int) -> Image.Image:
@@ -91,7 +91,7 @@ class ImageSet:
         """Changes when any image, label or class does. Reads files without decoding them."""
         return digest(self.digests, self.labels, self.classes)
 
-    def sample(self, seed: int, limit: int | None) -> "ImageSet":
+    def sample(self, seed: int, limit: int | None) -> ImageSet:
         """A seeded shuffle, cut to `limit` images with each class keeping its share.
 
         An image's rank comes from its id, so adding or removing others leaves the order of the rest.
@@ -114,11 +114,11 @@ class ImageSet:
             order = shuffled(order[np.argsort(progress, kind="stable")[:limit]], f"subset {seed}")
         return self._picked(order, parent=self)
 
-    def without(self, digests: Set[str]) -> "ImageSet":
+    def without(self, digests: Set[str]) -> ImageSet:
         kept = np.flatnonzero([each not in digests or each == NO_DIGEST for each in self.digests])
         return self if len(kept) == len(self) else self._picked(kept, parent=None)
 
-    def _picked(self, order: NDArray[np.intp], parent: "ImageSet | None") -> "ImageSet":
+    def _picked(self, order: NDArray[np.intp], parent: ImageSet | None) -> ImageSet:
         return replace(
             self,
             ids=[self.ids[position] for position in order],

@@ -42,7 +42,7 @@ def map_labels(data: ImageSet, model: str, classes: Classes | None, width: int) 
         raise RobustcheckError(f"{model} gives {width} scores an image, but has {len(classes)} classes.")
     used = np.unique(data.whole.labels)
     names = [aliases[0] for aliases in classes] if classes else [str(output) for output in range(width)]
-    titles = None if data.classes is None else [data.classes[label] for label in used]
+    titles = None if data.classes is None else [data.classes[label] for label in used.tolist()]
     present = used if titles is None else np.array(_outputs(titles, data, model, classes, width))
     if present.max() >= width:
         raise RobustcheckError(

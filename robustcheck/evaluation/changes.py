@@ -1,7 +1,5 @@
 """Holding cells, alone or by their mean, against the baseline."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property

@@ -1,7 +1,5 @@
 """Holding cells, alone or by their mean, against bounds."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from numbers import Real
 from statistics import mean

@@ -1,7 +1,5 @@
 """Running cells only as far as a verdict needs."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 

@@ -31,7 +31,7 @@ class Entry:
     correct: NDArray[np.bool_]
 
     @classmethod
-    def of(cls, images: Sequence[str], correct: NDArray[np.bool_], /, **facts: Any) -> "Entry":
+    def of(cls, images: Sequence[str], correct: NDArray[np.bool_], /, **facts: Any) -> Entry:
         """Clean images have no suite, corruption, severity or seed."""
         return cls(
             json.loads(json.dumps({key: facts.get(key) for key in (*_NAME, *_PROTOCOL)})), images, correct
@@ -49,7 +49,7 @@ class Entry:
         places = {image: at for at, image in enumerate(self.images)}
         return self.correct[[places[image] for image in images]]
 
-    def differences(self, old: "Entry") -> list[str]:
+    def differences(self, old: Entry) -> list[str]:
         changed = (key for key in _PROTOCOL if old.facts[key] != self.facts[key])
         return [f"{key.replace('_', ' ')} was {old.facts[key]} and is {self.facts[key]}" for key in changed]
 

@@ -31,7 +31,7 @@ class Paired(NamedTuple):
     gained: float
 
     @classmethod
-    def of(cls, before: ArrayLike, after: ArrayLike) -> "Paired":
+    def of(cls, before: ArrayLike, after: ArrayLike) -> Paired:
         first, second = np.asarray(before, float), np.asarray(after, float)
         kept = np.minimum(first, second)
         return cls(len(first), float(kept.sum()), float((first - kept).sum()), float((second - kept).sum()))
@@ -74,7 +74,7 @@ class Paired(NamedTuple):
         more, fewer = max(self.lost, self.gained), min(self.lost, self.gained)
         return min(1.0, 2 * float(betainc(more, fewer + 1, 0.5))) if more else 1.0
 
-    def images_until(self, settled: Callable[["Paired"], bool]) -> int | None:
+    def images_until(self, settled: Callable[[Paired], bool]) -> int | None:
         """About how many images would settle a question, if these shares held."""
         for step in range(1, 200):
             if settled(larger := Paired(*(count * 1.06**step for count in self))):

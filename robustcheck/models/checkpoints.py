@@ -21,6 +21,7 @@ State = dict[str, Tensor]
 _HARMLESS: list[Any] = [
     argparse.Namespace,
     pathlib.PosixPath,
+    (pathlib.PosixPath, "pathlib._local.PosixPath"),  # as Python 3.13 pickled it
     torch.torch_version.TorchVersion,
     np.ndarray,
     np.dtype,

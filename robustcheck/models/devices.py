@@ -66,7 +66,7 @@ def borrowed(module: nn.Module, device: torch.device, layout: torch.memory_forma
 
     The module itself runs, not a copy: not every module can be copied, and its hooks must fire.
     """
-    modes = [(part, part.training) for part in module.modules() if hasattr(part, "training")]
+    modes = [(part, part.training) for part in module.modules()]
     tensors = [(tensor, tensor.data) for tensor in chain(module.parameters(), module.buffers())]
     try:
         _switch(module, training=False)
@@ -86,6 +86,6 @@ def borrowed(module: nn.Module, device: torch.device, layout: torch.memory_forma
 
 
 def _switch(module: nn.Module, training: bool) -> None:
-    # Exported and frozen modules keep the mode that they were made in.
+    # Exported modules keep the mode that they were made in.
     with suppress(NotImplementedError):
         module.train(training)

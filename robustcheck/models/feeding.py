@@ -6,13 +6,9 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from functools import cache
-from typing import TypeVar
 
 import torch
 from torch import Tensor
-
-Item = TypeVar("Item")
-Made = TypeVar("Made")
 
 
 @contextmanager
@@ -37,7 +33,7 @@ def _pool(workers: int, threads: int | None, process: int) -> ThreadPoolExecutor
     return ThreadPoolExecutor(workers, "robustcheck", start)
 
 
-def ahead(
+def ahead[Item, Made](
     pool: ThreadPoolExecutor, make: Callable[[Item], Made], items: Iterable[Item], depth: int
 ) -> Generator[Made]:
     """Like pool.map, but with at most `depth` results waiting. Once it is closed, nothing of it runs."""
@@ -53,7 +49,7 @@ def ahead(
         wait([future for future in waiting if not future.cancel()])
 
 
-def overlapped(
+def overlapped[Item](
     prepare: Callable[[Item], Tensor],
     forward: Callable[[Item, Tensor], Tensor],
     items: Iterable[Item],

@@ -36,7 +36,7 @@ class LoadedModel:
     def classes(self) -> list[str] | None:
         return [aliases[0] for aliases in self.class_aliases] if self.class_aliases else None
 
-    def with_details(self, spec: Model) -> "LoadedModel":
+    def with_details(self, spec: Model) -> LoadedModel:
         steps = self.preprocessing
         first = next((part for part in self.module.modules() if isinstance(part, nn.Conv2d)), None)
         if first and first.in_channels == 1:

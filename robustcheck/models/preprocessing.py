@@ -26,7 +26,7 @@ class Preprocessing:
     channels: str = "rgb"
 
     @classmethod
-    def from_record(cls, record: dict[str, Any]) -> "Preprocessing":
+    def from_record(cls, record: dict[str, Any]) -> Preprocessing:
         """JSON has lists for its tuples."""
         fields: dict[str, Any] = {key: tuple(v) if isinstance(v, list) else v for key, v in record.items()}
         return cls(**fields)
@@ -38,7 +38,7 @@ class Preprocessing:
         resize = pair(self.resize or self.input_size)
         return Framing(resize, not isinstance(self.resize, tuple), self.input_size, self.interpolation)
 
-    def with_details(self, spec: Model) -> "Preprocessing":
+    def with_details(self, spec: Model) -> Preprocessing:
         """Lay what the user gave over what the model's source says."""
         if spec.crop and spec.input_size and pair(spec.crop) != pair(spec.input_size):
             raise RobustcheckError(

@@ -179,7 +179,7 @@ def _per_channel(field: str, value: Any) -> tuple[float, ...]:
         values = [
             float(item) for item in (value if getattr(value, "ndim", hasattr(value, "__len__")) else [value])
         ]
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         values = []
     if len(values) not in (1, 3) or not all(
         isfinite(item) and (field == "mean" or item > 0) for item in values

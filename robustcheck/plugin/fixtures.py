@@ -4,8 +4,6 @@ The private ones carry the parameters. Whether one is among a test's fixtures al
 public fixture above it is ours or a user's override.
 """
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING, Any
 
 import pytest

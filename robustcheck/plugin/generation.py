@@ -1,7 +1,5 @@
 """From markers to tests."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import dataclass
 from os import PathLike

@@ -1,7 +1,5 @@
 """What one pytest run knows of the user's project."""
 
-from __future__ import annotations
-
 import os
 import shlex
 from contextlib import AbstractContextManager, nullcontext, suppress

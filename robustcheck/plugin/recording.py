@@ -1,7 +1,5 @@
 """Putting what a gate test measured on its report, in the process that ran it."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Generator

@@ -1,7 +1,5 @@
 """Which gate tests were declared, which the filters keep, and which a whole run would hold."""
 
-from __future__ import annotations
-
 from collections.abc import Generator, Iterable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any

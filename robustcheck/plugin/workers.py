@@ -1,7 +1,5 @@
 """What pytest-xdist's workers need to act as one run."""
 
-from __future__ import annotations
-
 from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory

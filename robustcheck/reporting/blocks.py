@@ -46,7 +46,7 @@ class Folded(NamedTuple):
     """Shut until the reader opens it, and the first to go where room is short."""
 
     title: str
-    blocks: Sequence["Block"]
+    blocks: Sequence[Block]
 
 
 Block = Heading | Paragraph | Terms | Table | Picture | Folded

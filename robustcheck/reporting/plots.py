@@ -43,7 +43,7 @@ class Shading(NamedTuple):
     y_label: str
     columns: list[str]
     rows: list[str]
-    values: list[list[float | None]]
+    values: Sequence[Sequence[float | None]]
     texts: list[list[str]]
 
 

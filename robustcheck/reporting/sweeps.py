@@ -19,7 +19,7 @@ class Spread(NamedTuple):
     std: float | None
 
     @classmethod
-    def of(cls, values: Sequence[float]) -> "Spread":
+    def of(cls, values: Sequence[float]) -> Spread:
         return cls(mean(values), stdev(values) if len(values) > 1 else None)
 
     def text(self, scale: float, digits: int) -> str:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from robustcheck.models.devices import true_fp32
-from robustcheck.training.narrow_maps import NarrowMapsInFloat32
+from robustcheck.training.faulty_kernels import NarrowMapsInFloat32, ThinShortcutsUnstrided, is_thin_shortcut
 from robustcheck.training.recipe import Recipe
 from robustcheck.training.small_maps import SmallMapConvolutions
 from robustcheck.training.wide_convolutions import wide_convolutions
@@ -23,7 +23,7 @@ def choose_precision(recipe: Recipe, module: nn.Module, device: torch.device) ->
         return recipe.precision
     if device.type == "cuda":
         return "bf16" if torch.cuda.get_device_capability(device)[0] >= 8 else "fp32"
-    is_native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    is_native = device.type == "cpu" and torch.cpu.get_capabilities().get("avx512_bf16", False)
     # Depthwise convolutions are slower in bf16 on a CPU.
     is_dense = all(part.groups == 1 for part in module.modules() if isinstance(part, nn.Conv2d))
     return "bf16" if is_native and is_dense else "fp32"
@@ -39,6 +39,8 @@ def accelerated(
         ]
         if precision == "fp32":
             stack.enter_context(true_fp32(device))
+        if device.type == "cpu" and any(map(is_thin_shortcut, module.modules())):
+            modes.append(ThinShortcutsUnstrided())
         if device.type == "cpu" and precision == "fp32":
             modes += [stack.enter_context(wide_convolutions()), SmallMapConvolutions()]
         if device.type == "cpu" and precision == "bf16":

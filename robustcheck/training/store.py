@@ -41,7 +41,7 @@ def load_trained(name: str, path: Path) -> LoadedModel | None:
             header = file.metadata() or {}
             state = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118 - not a dict
         version = int(header["robustcheck_format"])
-    except (OSError, SafetensorError, KeyError, ValueError):
+    except OSError, SafetensorError, KeyError, ValueError:
         return None
     if version > FORMAT:
         raise newer_format(path, version, FORMAT)

@@ -3,7 +3,7 @@
 import tomllib
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, TypeVar
+from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
@@ -23,15 +23,12 @@ class Table(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False, defer_build=True)
 
 
-Kind = TypeVar("Kind", bound=Table)
-
-
 def shipped_or_own(root: Path, part: str) -> dict[str, Path]:
     """A file in the user's model_zoo/ takes the place of its namesake that ships with the package."""
     return {path.stem: path for zoo in (_SHIPPED, root / "model_zoo") for path in (zoo / part).glob("*.toml")}
 
 
-def read_table(path: Path, kind: type[Kind], check: Callable[[Kind], object]) -> Kind:
+def read_table[Kind: Table](path: Path, kind: type[Kind], check: Callable[[Kind], object]) -> Kind:
     try:
         table = tomllib.loads(path.read_text("utf-8-sig"))
     except (OSError, ValueError) as error:

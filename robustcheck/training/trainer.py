@@ -71,7 +71,7 @@ def estimate_seconds(name: str, recipe: Recipe, store: ImageStore, device: torch
 @contextmanager
 def _started(
     name: str, recipe: Recipe, store: ImageStore, device: torch.device
-) -> Iterator[tuple["_Training", Forward]]:
+) -> Iterator[tuple[_Training, Forward]]:
     material = Material(name, recipe, store)
     # A CUDA graph is captured on the current device.
     current = torch.cuda.device(device) if device.type == "cuda" else nullcontext()

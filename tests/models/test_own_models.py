@@ -134,14 +134,9 @@ def test_a_modules_own_method_runs_in_eval_mode():
     assert module.training
 
 
-@pytest.mark.filterwarnings("ignore:.*torch.jit")
-@pytest.mark.parametrize("form", ["exported", "frozen"])
-def test_a_module_that_cannot_change_its_mode(form):
+def test_a_module_that_cannot_change_its_mode():
     module = torch.nn.Sequential(torch.nn.AdaptiveAvgPool2d(1), torch.nn.Flatten()).eval()
-    if form == "exported":
-        module = torch.export.export(module, (torch.rand(60, 3, 12, 12),)).module()
-    else:
-        module = torch.jit.freeze(torch.jit.script(module))
+    module = torch.export.export(module, (torch.rand(60, 3, 12, 12),)).module()
     assert first_cell(tint(module)).clean_accuracy == 1
 
 

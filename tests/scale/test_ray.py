@@ -125,8 +125,8 @@ def test_the_command_runs_a_study_and_keeps_its_checkpoints_here(cluster, projec
 def test_files_that_a_model_or_corruption_needs_go_with_it(cluster, project):
     pytest.importorskip("onnxruntime")
     example = torch.zeros(2, 3, 12, 12)
-    torch.onnx.export(Pure(), (example,), "pure.onnx", dynamo=False)
-    models = [tint("pure.onnx"), tint(torch.jit.trace(Pure(), example), name="script")]
+    torch.onnx.export(Pure(), (example,), "pure.onnx")
+    models = [tint("pure.onnx"), tint(Pure(), name="module")]
     write_folders(project / "ice", *tinted(3, (40, 40)))
     options = {"corruptions": ["frost"], "severities": [5], "frost_photographs": "ice"}
     assert_same(*both_ways(cluster, models, "cifar-c", **options))

@@ -138,6 +138,25 @@ def test_bf16_gradients_are_right_on_maps_narrower_than_the_stride(width, stride
     torch.testing.assert_close(found, expected, rtol=0.02, atol=0.1)
 
 
+THIN = """
+import torch
+from robustcheck.training.accelerating import accelerated
+for channels, stride, padding in [(1, 2, 0), (4, 2, 0), (7, (1, 3), 1)]:
+    layer = torch.nn.Conv2d(channels, 8, 1, stride, padding).to(memory_format=torch.channels_last)
+    maps = torch.randn(20, channels, 32, 32).contiguous(memory_format=torch.channels_last)
+    with accelerated(layer, torch.device("cpu"), "fp32", 20) as forward:
+        (found,) = torch.autograd.grad(forward(maps).square().mean(), layer.weight)
+    (expected,) = torch.autograd.grad(layer.double()(maps.double()).square().mean(), layer.weight)
+    torch.testing.assert_close(found, expected.float(), rtol=1e-3, atol=1e-4)
+"""
+
+
+def test_gradients_of_thin_strided_shortcuts_are_right_with_avx2():
+    """oneDNN picks its instructions once in a process, and the fault can crash that."""
+    limited = {**os.environ, "ONEDNN_MAX_CPU_ISA": "AVX2"}
+    assert subprocess.run([sys.executable, "-c", THIN], env=limited, timeout=120).returncode == 0
+
+
 KILLED = """
 import os, sys
 from robustcheck.cli import main
