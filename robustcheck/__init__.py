@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from robustcheck.errors import RobustcheckError
     from robustcheck.models.spec import Model
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 __all__ = ["Model", "RobustcheckError", "corrupt", "evaluate", "register_corruption"]
 
 _HOMES = {

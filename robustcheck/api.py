@@ -6,7 +6,7 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from robustcheck.errors import RobustcheckError
+from robustcheck.errors import RobustcheckError, unused_baseline
 from robustcheck.evaluation.cell import Cell
 from robustcheck.evaluation.grid import declare_grid, declare_models
 from robustcheck.evaluation.run import Run
@@ -32,7 +32,7 @@ class Evaluation:
         self.cells: list[Cell] = []
         self._journal = Journal(run)
         self._settings = run.settings
-        self._results = Results()
+        self._results = Results(run.settings.root)
 
     def _add(self, summary: Summary, lazily: bool) -> None:
         self.summaries[summary.model] = summary
@@ -58,7 +58,11 @@ class Evaluation:
                     self._results.add_test(
                         item.title, "failed" if message else "passed", message, entry["judged"]
                     )
-        return self._results.document()
+        baseline, results = self._settings.baseline, self._results
+        is_unused = baseline and results.tests and not (results.has_compared or results.is_saved)
+        return results.document(
+            errors=[str(unused_baseline(Path(baseline)))] if baseline and is_unused else []
+        )
 
     def write(self, folder: StrPath) -> None:
         """Write results.json and the reports."""
@@ -70,7 +74,9 @@ class Evaluation:
         """Add these cells to a baseline file. Gives the lines that say which drops that accepts."""
         for cell in self.cells:
             cell.complete()
-        return save_results_as_baseline(self.to_dict(), Path(path), None)
+        lines = save_results_as_baseline(self.to_dict(), Path(path), None)
+        self._results.is_saved = True
+        return lines
 
     def suggest_tolerances(self) -> Tolerances:
         """Values for `max_drop`, where the models are one model trained with three or more seeds."""
@@ -126,6 +132,14 @@ def evaluate(
     With `quick`, a cell runs when it is checked, as far as that needs. Write the report after the checks.
     Relative paths start at the working directory. [tool.robustcheck] is not read.
     """
+    if report is not None:
+        if results is not None and is_in(Path(results).expanduser(), Path(report)):
+            raise RobustcheckError(f"The report would replace the results in {report}. Give another report=.")
+        withdraw_report(Path(report))
+        if quick:
+            raise RobustcheckError(
+                "A report now would run every image. With quick=True, call .write() after the checks."
+            )
     specs = declare_models(models)
     given = {
         "suite": suite,
@@ -137,14 +151,6 @@ def evaluate(
         "frost_photographs": frost_photographs,
     }
     grid = declare_grid(given, Path.cwd(), specs)
-    if report is not None and quick:
-        raise RobustcheckError(
-            "A report now would run every image. With quick=True, call .write() after the checks."
-        )
-    if report is not None:
-        if results is not None and is_in(Path(results).expanduser(), Path(report)):
-            raise RobustcheckError(f"The report would replace the results in {report}. Give another report=.")
-        withdraw_report(Path(report))
     with closing(
         Settings(
             Path.cwd(),

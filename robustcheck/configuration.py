@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from robustcheck.errors import RobustcheckError, unknown
+from robustcheck.files import require_target
 from robustcheck.reporting.reading import is_in
 from robustcheck.settings import Settings
 
@@ -56,7 +57,7 @@ class Configuration:
 
     @cached_property
     def defaults(self) -> dict[str, Any]:
-        path = self.root / "pyproject.toml"
+        require_target(path := self.root / "pyproject.toml")
         try:
             tools = tomllib.loads(path.read_text("utf-8-sig")).get("tool", {}) if path.is_file() else {}
         except ValueError as error:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 from importlib import import_module
 from numbers import Integral
+from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -15,10 +16,10 @@ class RobustcheckError(ValueError):
     """Something cannot be measured or judged as asked. The message names the cause and the fix."""
 
 
-def listing(items: Iterable[object], most: int = 20) -> str:
+def listing(items: Iterable[object], most: int = 20, between: str = ", ") -> str:
     names = [str(item) for item in items]
     rest = f" and {len(names) - most} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + rest
+    return between.join(names[:most]) + rest
 
 
 def assignments(values: Mapping[str, object], between: str = ", ") -> str:
@@ -52,6 +53,13 @@ def invalid(subject: str, error: ValidationError) -> RobustcheckError:
 
 def newer_format(file: object, found: int, known: int) -> RobustcheckError:
     return RobustcheckError(f"{file} has format {found}, newer than {known}. Upgrade pytest-robustcheck.")
+
+
+def unused_baseline(path: PurePath) -> RobustcheckError:
+    return RobustcheckError(
+        f"Nothing was compared with the baseline {path.name}. "
+        "Call check_baseline(max_drop=...) in a test, or leave the baseline out."
+    )
 
 
 def whole_number(name: str, value: object, least: int) -> int:

@@ -3,16 +3,21 @@
 import io
 import json
 import os
-import tempfile
+import re
 import uuid
-import zlib
-from collections.abc import Mapping
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
+
+from robustcheck.errors import RobustcheckError
 
 if TYPE_CHECKING:
     from PIL.Image import Image
+
+# All of an absolute path but its last part. Folders' names may hold a space.
+_NAME = r"[^\s/\\'\",;:()]+"
+_FOLDERS = re.compile(rf"(?:(?<![\w./~)\]*<-])/|\b[A-Za-z]:[/\\]+)(?:{_NAME}(?: {_NAME})?[/\\]+)+(?={_NAME})")
 
 
 def write_atomically(path: Path, content: bytes) -> None:
@@ -35,14 +40,46 @@ def remove_drafts(folder: Path, pattern: str) -> None:
         draft.unlink(missing_ok=True)
 
 
-def locked(path: Path) -> AbstractContextManager[object]:
-    """For a file or folder that users keep. The lock stays out of their repository."""
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """For writing in a folder that users keep. While it is held, the lock lies where all writers see it."""
     from filelock import FileLock
 
-    user = os.getuid() if hasattr(os, "getuid") else 0  # Another user could not open it.
-    return FileLock(
-        Path(tempfile.gettempdir(), f"robustcheck-{user}-{zlib.crc32(bytes(path.resolve())):x}.lock")
-    )
+    folder.mkdir(parents=True, exist_ok=True)
+    with FileLock(path := folder / ".robustcheck.lock"):
+        try:
+            yield
+        finally:
+            with suppress(OSError):  # filelock starts again if it wins a file that is gone.
+                path.unlink()
+
+
+def require_target(path: Path) -> None:
+    """A link that leads nowhere would pass for a file that was never there."""
+    if not path.exists() and path.is_symlink():
+        raise RobustcheckError(
+            f"{path} is a link to {path.readlink()}, which does not exist. Restore that, or remove the link."
+        )
+
+
+def without_folders(text: str, root: Path | None = None) -> str:
+    """For what others read. A path under `root` becomes relative, and any other keeps its last part."""
+    if root and root != root.parent:
+        text = re.sub(rf"(?<![\w/\\]){re.escape(str(root))}(?:[/\\]|(?![\w-]|\.\w))", _relative, text)
+    return _FOLDERS.sub("", text)
+
+
+def _relative(found: re.Match[str]) -> str:
+    return "" if found[0][-1] in "/\\" else "."
+
+
+def portable(value: Any) -> Any:
+    """Plain values, with `without_folders` applied to all their text."""
+    if isinstance(value, dict):
+        return {key: portable(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [*map(portable, value)]
+    return without_folders(value) if isinstance(value, str) else value
 
 
 def opening_of(path: Path) -> bytes:

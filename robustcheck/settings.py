@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
 from robustcheck.errors import RobustcheckError, unknown, whole_number
 from robustcheck.files import write_atomically
+from robustcheck.scratch import scratch_folder
 
 if TYPE_CHECKING:
     from robustcheck.crew import Crew
@@ -111,7 +111,7 @@ class Settings:
 
     @cached_property
     def _scratch(self) -> Path:
-        return Path(self.cleanups.enter_context(TemporaryDirectory(prefix="robustcheck-")))
+        return self.cleanups.enter_context(scratch_folder())
 
     def close(self) -> None:
         self.cleanups.close()

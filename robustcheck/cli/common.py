@@ -27,7 +27,7 @@ def configuration(options: Namespace) -> Configuration:
 @contextmanager
 def reported(project: Configuration) -> Iterator[Results]:
     """Print and write the results however the run ends: the last run's green report must not stay."""
-    results, stop = Results(), None
+    results, stop = Results(project.root), None
     project.withdraw_report()
     try:
         project.check_files()

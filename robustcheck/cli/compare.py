@@ -31,16 +31,20 @@ def main(options: Namespace) -> bool:
     def has_failed(move: Move) -> bool:
         return limit is not None and move.paired.drop > limit
 
+    for move in moves if limit is not None else []:
+        if not has_failed(move) and (problem := move.departure.problem(move.paired.drop, limit)):
+            problems.append(f"{move.title}, {move.cell}: {problem.replace('baseline', 'first file')}.")
+
     def row(move: Move) -> list[str]:
         images, kept, lost, gained = move.paired
-        low, high = move.paired.drop_interval()
+        low, high = move.evidence.drop_interval()
         change = f"{100 * (gained - lost) / images:+.1f}"
         return [
             shortened(move.cell, 26),
             f"{(kept + lost) / images:.1%}",
             f"{(kept + gained) / images:.1%}",
             markup(f"!{change}", red=True) if has_failed(move) else change,
-            f"{-100 * high:+.1f} to {-100 * low:+.1f}{' *' if move.paired.p_value < level else ''}",
+            f"{-100 * high:+.1f} to {-100 * low:+.1f}{' *' if move.evidence.p_value < level else ''}",
             f"{images:,}",
         ]
 

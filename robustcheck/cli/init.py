@@ -1,6 +1,7 @@
 """`robustcheck init`."""
 
 import json
+import keyword
 import math
 import shlex
 from argparse import Namespace
@@ -82,6 +83,7 @@ def _gate(options: Namespace) -> str:
     if not options.models:
         return _EXAMPLE
     from robustcheck.api import evaluate
+    from robustcheck.gates.balance import is_clearly_under
 
     def bound(figure: float) -> float:
         return max(0, math.floor(100 * (figure - _MARGIN)) / 100)
@@ -101,18 +103,40 @@ def _gate(options: Namespace) -> str:
     ).cells
     table: dict[str, dict[int, float]] = {}
     for cell in cells:
-        table.setdefault(cell.corruption, {})[cell.severity] = bound(cell.index)
-    module, _, name = source.partition(":")
-    details = [f"{key}={value!r}" for key, value in model_details(options).items()]
+        # min_index holds for balanced accuracy too, unless noise explains that.
+        is_lopsided = is_clearly_under(bound(cell.index), cell.clean, cell.corrupted.correct)
+        index = cell.balanced_accuracy / cell.clean.balanced_accuracy if is_lopsided else cell.index
+        table.setdefault(cell.corruption, {})[cell.severity] = bound(index)
+    given = model_details(options)
+    if "checkpoint" in given:
+        given["checkpoint"] = _from_root(given["checkpoint"], project.root)
+    imports, model = (
+        _imported(source) if is_users_code(source) else ("", repr(_from_root(source, project.root)))
+    )
     return _OWN.format(
         margin=_MARGIN,
-        imports=f"from {module} import {name}\n" * is_users_code(source),
-        model=", ".join([name if is_users_code(source) else repr(source), *details]),
-        data=options.data,
+        imports=imports,
+        model=", ".join([model, *(f"{key}={value!r}" for key, value in given.items())]),
+        data=_from_root(options.data, project.root),
         severities=_SEVERITIES,
         bounds="\n".join(f'    "{corruption}": {row},' for corruption, row in table.items()),
         clean=bound(cells[0].clean_accuracy),
     )
+
+
+def _imported(source: str) -> tuple[str, str]:
+    """The gate's import of MODULE:NAME, and what it then calls that."""
+    module, _, name = source.partition(":")
+    is_plain = all(part.isidentifier() and not keyword.iskeyword(part) for part in module.split("."))
+    # The gate has names of its own, and pytest would collect one that starts with test.
+    if is_plain and not name.lower().startswith(("test", "pytest", "robustcheck", "min_index")):
+        return f"from {module} import {name}\n", name
+    return "from importlib import import_module\n", f"import_module({module!r}).{name}"
+
+
+def _from_root(path: str, root: Path) -> str:
+    """The gate must run in other checkouts too."""
+    return Path(path).relative_to(root).as_posix() if Path(path).is_relative_to(root) else path
 
 
 def _own_source() -> str | None:

@@ -26,6 +26,9 @@ MODEL_DETAILS = (
     "resize",
     "mean",
     "std",
+    "bit_depth",
+    "scores",
+    "transform_input",
 )
 
 _EXIT_CODES = (
@@ -142,6 +145,14 @@ def _add_subject(parser: ArgumentParser) -> None:
     add("--resize", type=int, metavar="N", help="The shorter side, before the crop.")
     for name in ("mean", "std"):
         add(f"--{name}", type=_numbers, metavar="R,G,B", help="Needed for a model of your own.")
+    add("--bit-depth", type=int, metavar="N", help="How many bits 16-bit images use, such as 12.")
+    add("--scores", metavar="KIND", help="logits or probabilities. Default: as they show themselves to be.")
+    add(
+        "--transform-input",
+        type=_truth,
+        metavar="True|False",
+        help="For a GoogLeNet or Inception checkpoint.",
+    )
     add("--data", help="A name, class folders, a CSV, an .npz or parquet files.")
     add("--data-path", **DATA_PATHS)
 
@@ -174,6 +185,12 @@ def _suite(text: str) -> Any:
 
 def _bound(text: str) -> Any:
     return _table(text) if text.lstrip().startswith("{") else _parsed([text], float, "a number or a table")[0]
+
+
+def _truth(text: str) -> bool:
+    if text.lower() not in ("true", "false"):
+        raise ArgumentTypeError(f"must be True or False, got {text!r}")
+    return text.lower() == "true"
 
 
 def _numbers(text: str) -> list[float]:

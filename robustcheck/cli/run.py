@@ -24,12 +24,15 @@ def main(options: Namespace) -> bool:
     project = configuration(options)
     with reported(project) as results:
         _gate(options, project, results)
-    document = results.document()
-    if path := project.location("save_baseline"):
-        print(*save_results_as_baseline(document, path, project.location("baseline")), sep="\n")
-    elif not results.tests:
-        print("Nothing was judged. For a gate, give a bound such as --min-index.")
-    return bool(document["verdict"] != "failed")
+        lines = [] if results.tests else ["Nothing was judged. For a gate, give a bound such as --min-index."]
+        if path := project.location("save_baseline"):
+            lines = save_results_as_baseline(results.document(), path, project.location("baseline"))
+            results.is_saved = True
+        elif (path := project.location("baseline")) and not results.has_compared:
+            lines.append(f"Nothing was compared with the baseline {path.name}: that takes --max-drop.")
+    for line in lines:
+        print(line)
+    return bool(results.document()["verdict"] != "failed")
 
 
 def _gate(options: Namespace, project: Configuration, results: Results) -> None:
@@ -68,7 +71,8 @@ def _gate(options: Namespace, project: Configuration, results: Results) -> None:
                 print(*(markup(line, red=True) for line in wrapped([f"FAILED {message}"])), sep="\n")
             results.add(entry := journal.entry([(summary, item)]))
             if check:
-                results.add_test(item.title, "failed" if message else "passed", message, entry["judged"])
+                outcome = "failed" if message else "passed" if item.checks else "saved"
+                results.add_test(item.title, outcome, message, entry["judged"])
 
 
 def _cell_bounds(options: Namespace) -> dict[str, Any]:

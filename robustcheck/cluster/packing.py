@@ -8,7 +8,6 @@ import sysconfig
 import uuid
 from dataclasses import dataclass, replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from types import ModuleType
 from typing import Any
 
@@ -22,6 +21,7 @@ from robustcheck.corruptions.treatment import Treatment
 from robustcheck.data.imageset import ImageSet
 from robustcheck.errors import RobustcheckError, require
 from robustcheck.models.runtimes import OnnxModel
+from robustcheck.scratch import scratch_folder
 
 # Each task's process holds the images that it trains on.
 LARGEST_IMAGE_SET = 4 * 2**30
@@ -141,7 +141,7 @@ def _device() -> torch.device:
 
 
 def _onnx(files: dict[str, bytes]) -> OnnxModel:
-    with TemporaryDirectory() as folder:
+    with scratch_folder() as folder:
         for name, content in files.items():
             (path := Path(folder, name)).parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(content)
@@ -160,7 +160,10 @@ def _fields_with_content(images: ImageSet) -> dict[str, Any]:
         for each in images.sources
     ]
     return {
-        **{name: getattr(images, name) for name in ("name", "ids", "labels", "classes")},
+        **{
+            name: getattr(images, name)
+            for name in ("name", "ids", "labels", "classes", "has_own_order", "as_stored")
+        },
         "sources": sources,
         "parent": images.parent and replace(images.parent, sources=[]),
     }

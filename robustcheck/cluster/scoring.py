@@ -1,7 +1,7 @@
 """A model's passes as tasks, each of one block of the images."""
 
 from collections.abc import Generator, Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
@@ -62,7 +62,13 @@ class RemoteRunner:
     ) -> None:
         self._cluster, self._runner, self._is_cached = cluster, runner, settings.cache
         size = clean.shape[2], clean.shape[3]
-        job = _Job(model, size, settings.seed, settings.precision, np.array(clean[:PROBE_IMAGES]))
+        job = _Job(
+            replace(model, files=None),
+            size,
+            settings.seed,
+            settings.precision,
+            np.array(clean[:PROBE_IMAGES]),
+        )
         job.answers = job.probed(runner.device)
         with borrowed(model.module, torch.device("cpu"), torch.preserve_format):
             self._job = cluster.pack(job)
@@ -94,8 +100,9 @@ class RemoteRunner:
         self, name: Hashable, pixels: Pixels, places: Places, treatment: Treatment | None
     ) -> Generator[Tensor]:
         for task in self._tasks(name, pixels, places, treatment):
-            scores, forms, opacity = self._cluster.result(self._sent.pop(task))
+            scores, forms, opacity, advice = self._cluster.result(self._sent.pop(task))
             self._runner.forms |= forms
+            self._runner.speed_advice = self._runner.speed_advice or advice
             if opacity and self._is_cached and self._runner.identity():
                 self._runner.distrust(f"on a node, {opacity}")
             yield torch.tensor(scores)
@@ -109,11 +116,12 @@ def _score(
     treatment: Treatment | None,
     allowed: Places | None,
     is_cached: bool,
-) -> tuple[object, set[str], str | None]:
+) -> tuple[object, set[str], str | None, str | None]:
     job: _Job = parcel.open()
     runner = job.runner(device)
     runner.allowed = allowed
     if is_cached:
         runner.identity()  # Each pass is then held against the trace.
     change = partial(treatment.apply, seed=job.seed) if treatment else None
-    return torch.cat([*runner.scores(pixels, places, change)]).numpy(), runner.forms, runner.opacity
+    scores = torch.cat([*runner.scores(pixels, places, change)]).numpy()
+    return scores, runner.forms, runner.opacity, runner.speed_advice

@@ -64,7 +64,7 @@ def _choose(
 
 def _as_batch(images: object) -> Tensor:
     if isinstance(images, Image.Image):
-        images = np.asarray(to_rgb(images))
+        images = np.asarray(to_rgb(images).image)
     if not isinstance(images, Tensor | np.ndarray):
         raise RobustcheckError(
             f"images must be a tensor, a NumPy array or a PIL image, got {type(images).__name__}."

@@ -67,7 +67,9 @@ def register_corruption(
             raise RobustcheckError(f'{title} takes `random`, so it gets batches and needs takes="tensor".')
         strengths = tuple(entry.parameters(strength) for strength in severities)
         guarded = _Guarded(title, function, takes)
-        CORRUPTIONS[title] = replace(entry, function=guarded, is_random=True, severities=strengths)
+        CORRUPTIONS[title] = replace(
+            entry, function=guarded, is_random=True, severities=strengths, written=function
+        )
         _ORIGINS[title] = origin
         return function
 

@@ -29,10 +29,11 @@ class Corruption:
     is_random: bool
     # A user's corruption brings its own. A built-in one's are in the suites.
     severities: tuple[object, ...] = ()
+    written: Callable[..., Any] | None = None  # a user's function, without its guard
 
     @property
     def is_built_in(self) -> bool:
-        return inspect.isfunction(self.function)  # A user's is wrapped in a guard.
+        return self.written is None
 
     def parameters(self, value: object) -> dict[str, Any]:
         """Check one strength: a mapping, a tuple in the signature's order, or a lone value."""

@@ -55,10 +55,22 @@ def from_arrays(
     images: ArrayLike, labels: ArrayLike, name: str, classes: Sequence[str] | None = None
 ) -> ImageSet:
     pixels = list(channels_last(np.asarray(images), name))
-    return ImageSet(name, content_ids(pixels), pixels, *encode_labels(labels, len(pixels), name, classes))
+    return labelled(name, content_ids(pixels), pixels, labels, classes)
 
 
-def encode_labels(
+def labelled(
+    name: str,
+    ids: Sequence[str],
+    sources: Sequence[Source],
+    labels: ArrayLike,
+    classes: Sequence[str] | None = None,
+) -> ImageSet:
+    """`classes` are the source's own, in its order."""
+    positions, names = _encode_labels(labels, len(sources), name, classes)
+    return ImageSet(name, ids, sources, positions, names, has_own_order=bool(classes))
+
+
+def _encode_labels(
     labels: ArrayLike, count: int, name: str, classes: Sequence[str] | None = None
 ) -> tuple[NDArray[np.int64], Sequence[str] | None]:
     """Numbers or names, as positions and the classes that those are positions in."""

@@ -7,6 +7,7 @@ import numpy as np
 
 from robustcheck.data.imageset import ImageSet
 from robustcheck.errors import RobustcheckError, listing
+from robustcheck.files import require_target
 
 # The last few cannot be decoded. They are here so that such images are reported, not passed over.
 SUFFIXES = frozenset(
@@ -36,9 +37,13 @@ def _entries(folder: Path) -> list[Path]:
         names = sorted(entry.name for entry in folder.iterdir())
     except OSError as error:
         raise RobustcheckError(f"Cannot list {folder}: {error.strerror}.") from error
-    return [
+    entries = [
         folder / name for name in names if not name.startswith(".") and name not in ("__MACOSX", "@eaDir")
     ]
+    for entry in entries:
+        if entry.suffix.lower() not in SUFFIXES:  # Decoding reports an image, together with any others.
+            require_target(entry)
+    return entries
 
 
 def image_files(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:

@@ -12,7 +12,7 @@ import xxhash
 from numpy.typing import NDArray
 from PIL import Image
 
-from robustcheck.data.decoding import read_image
+from robustcheck.data.decoding import Decoded, Size, decode, size_of
 from robustcheck.digests import digest
 
 Source = Path | memoryview | NDArray[np.uint8]  # a file, a file's content, or H×W×3 or H×W pixels
@@ -45,6 +45,10 @@ class ImageSet:
     classes: Sequence[str] | None = field(repr=False)
     # The set that this one was drawn from.
     parent: ImageSet | None = field(default=None, repr=False)
+    # Whether its source numbered the classes. Otherwise their order is only that of their names.
+    has_own_order: bool = False
+    # Whether its files are decoded as torchvision's ImageFolder decodes them.
+    as_stored: bool = False
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -54,10 +58,20 @@ class ImageSet:
         return self.parent or self
 
     def image(self, position: int) -> Image.Image:
+        return self.decoded(position).image
+
+    def decoded(self, position: int, bit_depth: int = 16) -> Decoded:
         source = self.sources[position]
         if isinstance(source, np.ndarray):
-            return Image.fromarray(source).convert("RGB")
-        return read_image(source if isinstance(source, Path) else io.BytesIO(source))
+            return Decoded(Image.fromarray(source).convert("RGB"))
+        return decode(source if isinstance(source, Path) else io.BytesIO(source), bit_depth, self.as_stored)
+
+    def size(self, position: int) -> Size:
+        """It decodes nothing."""
+        source = self.sources[position]
+        if isinstance(source, np.ndarray):
+            return source.shape[0], source.shape[1]
+        return size_of(source if isinstance(source, Path) else io.BytesIO(source), self.as_stored)
 
     @cached_property
     def digests(self) -> list[str]:
@@ -71,6 +85,7 @@ class ImageSet:
 
         return [*map(read, self.sources)]
 
+    @cached_property
     def content_keys(self) -> list[str]:
         """An image keeps its key when renamed or moved, and gets another when edited or relabelled."""
         titles = [self.classes[label].casefold() if self.classes else str(label) for label in self.labels]
@@ -84,7 +99,8 @@ class ImageSet:
                 return content_digest(source)
             return str(source), source.exists() and (source.stat().st_ctime_ns, source.stat().st_size)
 
-        return digest(self.name, self.ids, self.labels, self.classes, [*map(mark, self.sources)])
+        ways = self.has_own_order, self.as_stored
+        return digest(self.name, self.ids, self.labels, self.classes, ways, [*map(mark, self.sources)])
 
     @cached_property
     def fingerprint(self) -> str:

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -21,6 +21,8 @@ class Labels:
     targets: NDArray[np.int64]  # each image's right output
     names: list[str]  # one for each output
     present: NDArray[np.int64]  # the outputs that have images, --robust-limit aside
+    titles: Sequence[str] = ()  # what the data calls each of those
+    is_inferred: bool = False
 
 
 def is_synset(name: str) -> bool:
@@ -41,38 +43,54 @@ def map_labels(data: ImageSet, model: str, classes: Classes | None, width: int) 
     if classes is not None and len(classes) != width:
         raise RobustcheckError(f"{model} gives {width} scores an image, but has {len(classes)} classes.")
     used = np.unique(data.whole.labels)
-    names = [aliases[0] for aliases in classes] if classes else [str(output) for output in range(width)]
-    titles = None if data.classes is None else [data.classes[label] for label in used.tolist()]
-    present = used if titles is None else np.array(_outputs(titles, data, model, classes, width))
-    if present.max() >= width:
+    titles = [data.classes[label] if data.classes else str(label) for label in used.tolist()]
+    outputs, is_inferred = _outputs(used.tolist(), titles, data, model, classes, width)
+    if max(outputs) >= width:
         raise RobustcheckError(
-            f"{data.name} has class {present.max()}, but {model} gives {width} scores an image, for classes "
+            f"{data.name} has class {max(outputs)}, but {model} gives {width} scores an image, for classes "
             f"0 to {width - 1}. If the numbers are names, list them in order in Model(classes=[...])."
         )
-    for output, title in zip(present, titles or [], strict=False):
-        if not (classes and (title.isdecimal() or np.count_nonzero(present == output) > 1)):
+    names = [aliases[0] for aliases in classes] if classes else [str(output) for output in range(width)]
+    shared = Counter(outputs)
+    for output, title in zip(outputs, titles, strict=True):
+        if not (classes and (title.isdecimal() or shared[output] > 1)):
             names[output] = title
-    return Labels(present[np.searchsorted(used, data.labels)], names, np.unique(present))
+    by_output = dict(sorted(zip(outputs, titles, strict=True)))
+    targets = np.array(outputs)[np.searchsorted(used, data.labels)]
+    return Labels(targets, names, np.array([*by_output]), [*by_output.values()], is_inferred)
 
 
-def _outputs(titles: list[str], data: ImageSet, model: str, classes: Classes | None, width: int) -> list[int]:
-    if classes is None and width == 1000 and all(map(is_synset, titles)):
-        classes = imagenet_classes()
-    if classes is not None:
-        return _by_name(titles, model, classes)
-    if all(title.isdecimal() for title in titles):
-        return [int(title) for title in titles]
+def _outputs(
+    labels: list[int], titles: list[str], data: ImageSet, model: str, classes: Classes | None, width: int
+) -> tuple[list[int], bool]:
+    """Each class's output, and whether that is an inference, which no name of the model's own bears out."""
+    is_numbered = all(title.isdecimal() for title in titles)
+    numbers = {_loosely(alias) for aliases in classes or () for alias in aliases if alias.isdecimal()}
+    if data.classes is None:
+        if not numbers.issuperset(titles):
+            return labels, True
+        assert classes is not None
+        # Labels such as these can be positions in the model's classes too.
+        return (outputs := _by_name(titles, model, classes)), outputs != labels
+    if classes is not None and (numbers or not is_numbered):
+        return _by_name(titles, model, classes), not numbers and any(title.isdecimal() for title in titles)
+    if data.has_own_order and len(data.classes) == width:
+        return labels, True
+    if width == 1000 and all(map(is_synset, titles)):
+        return _by_name(titles, model, imagenet_classes()), True
+    if is_numbered:
+        return [*map(int, titles)], True
     # With no names to go by, position is all there is, and it holds only if no class is missing.
-    order = {title: position for position, title in enumerate(data.classes or [])}
+    order = {title: position for position, title in enumerate(data.classes)}
     if len(order) > width:  # Typed by hand, one class can be spelt in several ways.
-        merged = sorted(set(map(_loosely, order)))
-        order = {title: merged.index(_loosely(title)) for title in order} if len(merged) == width else order
+        merged = {title: position for position, title in enumerate(sorted(set(map(_loosely, order))))}
+        order = {title: merged[_loosely(title)] for title in order} if len(merged) == width else order
     if len(set(order.values())) != width:
         raise RobustcheckError(
             f"{data.name} has {len(order)} classes ({listing(order, 5)}), but {model} gives {width} scores "
             "an image. Name them with Model(classes=[...]), in the order of its outputs."
         )
-    return [order[title] for title in titles]
+    return [order[title] for title in titles], True
 
 
 def _by_name(titles: list[str], model: str, classes: Classes) -> list[int]:

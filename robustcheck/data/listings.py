@@ -8,7 +8,7 @@ from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 
-from robustcheck.data.arrays import encode_labels
+from robustcheck.data.arrays import labelled
 from robustcheck.data.folders import SUFFIXES
 from robustcheck.data.imageset import ImageSet
 from robustcheck.errors import RobustcheckError, listing
@@ -45,7 +45,7 @@ def read_listing(path: Path, name: str) -> ImageSet:
         labels.append(re.sub(r"^(\d+)[.,]0{1,2}$", r"\1", label))
     if not files:
         raise RobustcheckError(f"{path} lists no images under its header.")
-    return ImageSet(name, list(lines), files, *encode_labels(labels, len(files), name))
+    return labelled(name, list(lines), files, labels)
 
 
 def _rows(text: str, separator: str) -> Rows:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from robustcheck.data.arrays import content_ids, encode_labels
+from robustcheck.data.arrays import content_ids, labelled
 from robustcheck.data.imageset import ImageSet, Source
 from robustcheck.data.spooling import spool
 from robustcheck.errors import RobustcheckError, listing, require
@@ -66,9 +66,7 @@ def read_parquet(files: list[Path], name: str) -> ImageSet:
     if not places or any(names != classes[0] for names in classes):
         raise RobustcheckError(f"The parquet files of {name} must hold images, and name the same classes.")
     sources: list[Source] = [place if isinstance(place, Path) else mapped[place] for place in places]
-    return ImageSet(
-        name, content_ids(sources), sources, *encode_labels(labels, len(sources), name, classes[0])
-    )
+    return labelled(name, content_ids(sources), sources, labels, classes[0])
 
 
 def _open(parquet: Any, file: Path) -> tuple[Any, Iterator[tuple[Any, Any]]]:

@@ -16,6 +16,7 @@ from robustcheck.data.listings import read_listing
 from robustcheck.data.named import Split
 from robustcheck.data.parquet import parquet_files, parquet_splits, read_parquet
 from robustcheck.errors import RobustcheckError, unknown
+from robustcheck.files import require_target
 from robustcheck.settings import Settings, StrPath
 
 _SPLIT_FOLDERS = {"train": ("train",), "test": ("test", "val", "valid", "validation")}
@@ -57,6 +58,15 @@ def name_of(source: StrPath, settings: Settings) -> str:
     return settings.portable(source)
 
 
+def is_on_disk(source: StrPath, settings: Settings) -> bool:
+    """Whether opening it needs no download."""
+    if isinstance(source, str) and source in settings.data_paths:
+        source = settings.data_paths[source]
+    elif isinstance(source, str) and source in named.NAMES:
+        return source not in named.CIFAR_FOLDERS
+    return settings.path(source).exists()
+
+
 def has_test_split(source: str, settings: Settings) -> bool:
     if source not in settings.data_paths:
         return source in named.NAMES
@@ -74,6 +84,7 @@ def _open_located(name: str, path: Path, split: Split) -> ImageSet:
             if folder / archive in (path, path / archive) and (folder / archive).is_dir():
                 return named.read_cifar(name, split, folder)
     for title in _SPLIT_FOLDERS[split]:
+        require_target(path / title)
         if (path / title).is_dir():
             return read_folder(path / title, name)
     if split == "train" and "train" not in parquet_splits(path):
@@ -85,11 +96,13 @@ def _open_located(name: str, path: Path, split: Split) -> ImageSet:
 
 
 def _exists(path: Path) -> bool:
+    require_target(path)
     return path.exists() or (path.suffix == ".parquet" and any(path.parent.glob(path.name)))
 
 
 def _open_path(path: Path, name: str, split: Split) -> ImageSet:
     if path.is_dir():
+        require_target(path / "data")
         # A table of notes may lie among class folders.
         classes = any(
             entry.is_dir() and entry.name != "data" and entry.name[0] != "." for entry in path.iterdir()

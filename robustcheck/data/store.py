@@ -1,15 +1,18 @@
 """A set's images, decoded once to their working size."""
 
+import math
 import os
+from collections import Counter
 from collections.abc import Generator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
 
-from robustcheck.data.decoding import UNREADABLE, Framing, Size
+from robustcheck.data.decoding import UNREADABLE, Framing, Size, require_sixteen_bits
 from robustcheck.data.imageset import ImageSet, content_digest
 from robustcheck.data.spooling import spool
 from robustcheck.errors import RobustcheckError, listing
@@ -18,83 +21,130 @@ Pixels = NDArray[np.uint8]  # N×3×H×W
 
 SIZE_ADVICE = "Give the model's: Model(input_size=224)."
 _BLOCK = 64
+# Up to this share of images, or two, may differ from the size of the rest.
+_ODD_SHARE = 0.05
+# Shrinking an odd image by more would cost it detail that the model gets in the user's own pipeline.
+_MOST_SHRINKING = 1.25
+
+
+class _Read(NamedTuple):
+    pixels: Pixels  # 3×H×W
+    size: Size  # before any framing
+    peak: int | None
 
 
 class ImageStore:
-    """Keeps one decoded copy for each framing asked for, in a temporary file mapped into memory."""
+    """Keeps one decoded copy for each way asked for, in a temporary file mapped into memory."""
 
     def __init__(self, data: ImageSet, checked: bool = False) -> None:
         self.data = data
         self._checked = checked
-        self._decoded: dict[Framing | None, Pixels | None] = {}
-        self._first: Image.Image | None = None
-        self._problem: str | None = None
+        self._decoded: dict[tuple[Framing | None, Size | None, int | None], Pixels | str | None] = {}
 
-    def at_working_size(self, framing: Framing | None) -> Pixels:
-        """Small images of one size stay as they are; others go through the model's `framing`."""
-        if self._problem:
-            raise RobustcheckError(self._problem)
-        if framing is None or self._starts_smaller_than(framing.crop):
-            pixels = self._decode_once(None)
+    def at_working_size(self, framing: Framing | None, bit_depth: int | None = 16) -> Pixels:
+        """Small images of one size stay as they are; others go through the model's `framing`.
+
+        With no `bit_depth`, 16-bit images must show that they use all 16.
+        """
+        if framing is None:
+            pixels = self._decode_once(None, None, bit_depth)
+            if pixels is None:
+                raise RobustcheckError(f"The images of {self.data.name} differ in size. {SIZE_ADVICE}")
+            return pixels
+        usual = self._usual_size
+        if usual and usual != framing.crop and usual[0] <= framing.crop[0] and usual[1] <= framing.crop[1]:
+            pixels = self._decode_once(Framing(usual, True, usual, "bicubic"), usual, bit_depth)
             if pixels is not None:
                 return pixels
-        if framing is None:
-            raise RobustcheckError(f"The images of {self.data.name} differ in size. {SIZE_ADVICE}")
-        pixels = self._decode_once(framing)
+        pixels = self._decode_once(framing, None, bit_depth)
         assert pixels is not None
         return pixels
 
-    def _starts_smaller_than(self, size: Size) -> bool:
-        try:
-            self._first = first = self._first or self.data.image(0)
-        except UNREADABLE:
-            return False  # Decoding reports it, together with any others.
-        return first.height <= size[0] and first.width <= size[1] and (first.height, first.width) != size
+    @cached_property
+    def _usual_size(self) -> Size | None:
+        """That of most of the first images."""
+        sizes = Counter[Size]()
+        for position in range(min(len(self.data), 32)):
+            with suppress(*UNREADABLE):  # Decoding reports it, together with any others.
+                sizes[self.data.size(position)] += 1
+        return next((size for size, count in sizes.items() if 2 * count > sizes.total()), None)
 
-    def _decode_once(self, framing: Framing | None) -> Pixels | None:
-        if framing not in self._decoded:
-            self._decoded[framing] = self._decode(framing)
-        return self._decoded[framing]
+    def _decode_once(
+        self, framing: Framing | None, usual: Size | None, bit_depth: int | None
+    ) -> Pixels | None:
+        if (way := (framing, usual, bit_depth)) not in self._decoded:
+            try:
+                self._decoded[way] = self._decode(*way)
+            except RobustcheckError as error:  # Each test would read all the files again.
+                self._decoded[way] = str(error)
+        if isinstance(found := self._decoded[way], str):
+            raise RobustcheckError(found)
+        return found
 
-    def _decode(self, framing: Framing | None) -> Pixels | None:
-        """Gives None if the images come out at different sizes."""
-        shape, problems = None, []
-        with spool() as file, closing(self._read_all(framing)) as images:
-            for image in images:
+    def _decode(self, framing: Framing | None, usual: Size | None, bit_depth: int | None) -> Pixels | None:
+        """Gives None if the images come out at different sizes, or if many are not of the `usual` one."""
+        name, count = self.data.name, len(self.data)
+        shape, problems, peaks, odd = None, [], [], dict[str, Size]()
+        with spool() as file, closing(self._read_all(framing, bit_depth or 16)) as images:
+            for title, image in zip(self.data.ids, images, strict=True):
                 if isinstance(image, str):
-                    problems.append(image)
-                elif image.shape == (shape := shape or image.shape):
-                    file.write(image.data)
-                else:
+                    problems.append(f"\n  {title} ({image})")
+                    continue
+                if usual not in (None, image.size):
+                    odd[title] = image.size
+                shape = shape or image.pixels.shape
+                if image.pixels.shape != shape or len(odd) > max(2, _ODD_SHARE * count):
                     return None
+                peaks += [] if image.peak is None else [image.peak]
+                file.write(image.pixels.data)
             if problems or shape is None:
-                self._problem = (
-                    f"Cannot read {len(problems)} of the images in {self.data.name}. Replace or remove: "
+                raise RobustcheckError(
+                    f"Cannot read {len(problems)} of the images in {name}. Replace or remove: "
                     f"{listing(sorted(problems), most=100)}"
                 )
-                raise RobustcheckError(self._problem)
+            if bit_depth is None:
+                advice = "Give the one that the model was trained with, such as Model(bit_depth={bits})."
+                require_sixteen_bits(peaks, name, advice)
+            if usual:
+                _require_near(usual, odd, name)
             file.flush()
-            return np.memmap(file, np.uint8, "r", shape=(len(self.data), *shape))
+            return np.memmap(file, np.uint8, "r", shape=(count, *shape))
 
-    def _read_all(self, framing: Framing | None) -> Generator[Pixels | str]:
-        """Each image as 3×H×W, or why it cannot be read."""
+    def _read_all(self, framing: Framing | None, bit_depth: int) -> Generator[_Read | str]:
+        """Each image, or why it cannot be read."""
 
         digests = self.data.digests if self._checked else None
 
-        def read(position: int) -> Pixels | str:
+        def read(position: int) -> _Read | str:
             try:
-                image = self._first if position == 0 and self._first else self.data.image(position)
+                image, peak = self.data.decoded(position, bit_depth)
                 # Outcomes are cached under the digest, so it must be that of what was decoded.
                 if digests and digests[position] != content_digest(self.data.sources[position]):
                     raise ValueError("it changed during the run")
-                return np.asarray(framing.apply(image) if framing else image).transpose(2, 0, 1).copy()
+                size = image.height, image.width
+                if framing and not size == framing.resize == framing.crop:
+                    image = framing.apply(image)
+                return _Read(np.asarray(image).transpose(2, 0, 1).copy(), size, peak)
             except UNREADABLE as error:
-                return f"\n  {self.data.ids[position]} ({error})"
+                return str(error)
 
         # Pillow releases the interpreter lock while it works, which pays off for photographs only.
-        small = self._first is not None and self._first.height * self._first.width <= 96 * 96
-        with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
+        small = self._usual_size is not None and math.prod(self._usual_size) <= 96 * 96
+        with ThreadPoolExecutor(min(8, os.process_cpu_count() or 1)) as pool:
             for start in range(0, len(self.data), _BLOCK):
                 yield from (map if small else pool.map)(
                     read, range(start, min(start + _BLOCK, len(self.data)))
                 )
+
+
+def _require_near(usual: Size, odd: dict[str, Size], name: str) -> None:
+    large = [
+        f"{title} ({width}×{height})"
+        for title, (height, width) in sorted(odd.items())
+        if min(height / usual[0], width / usual[1]) > _MOST_SHRINKING
+    ]
+    if large:
+        raise RobustcheckError(
+            f"The images of {name} are {usual[1]}×{usual[0]}, and are corrupted at that size, but "
+            f"{len(large)} of them are far larger. Resize or remove: {listing(large)}."
+        )

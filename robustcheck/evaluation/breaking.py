@@ -12,6 +12,7 @@ from robustcheck.corruptions.registry import find_corruption
 from robustcheck.corruptions.treatment import Treatment
 from robustcheck.errors import RobustcheckError, listing
 from robustcheck.evaluation.subject import Subject
+from robustcheck.gates.balance import is_clearly_under
 from robustcheck.gates.bounds import RULES, checked_number
 from robustcheck.gates.metrics import robustness_index
 
@@ -86,7 +87,10 @@ def find_breaking_point(
 
     @cache
     def is_broken(at: int) -> bool:
-        return robustness_index(subject.measure(treatments[at]).hits, subject.clean.hits) < bound
+        clean, found = subject.clean, subject.measure(treatments[at])
+        return robustness_index(found.hits, clean.hits) < bound or is_clearly_under(
+            bound, clean, found.correct
+        )
 
     # Accuracy can recover at a greater strength, so walk up in strides and only then bisect.
     stride, last = max(1, len(ladder) // 8), len(ladder) - 1

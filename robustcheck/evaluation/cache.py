@@ -84,5 +84,6 @@ def prune(folder: Path, limit: int) -> int:
 def _software() -> dict[str, str]:
     """Everything between an image file and its outcome, but the model."""
     return software(
-        ["corruptions", "data", "models", "evaluation", "cluster"], ["torch", "numpy", "scipy", "pillow"]
+        [".", "corruptions", "data", "models", "evaluation", "gates", "cluster"],
+        ["torch", "numpy", "scipy", "pillow"],
     )

@@ -9,9 +9,10 @@ from numpy.typing import NDArray
 from robustcheck.corruptions.treatment import Treatment
 from robustcheck.evaluation.changes import Baselines, Change
 from robustcheck.evaluation.grid import Grid
-from robustcheck.evaluation.judging import against_clean, clean_advice, judge
+from robustcheck.evaluation.judging import against_clean, balance_advice, clean_advice, judge
 from robustcheck.evaluation.quick import Glance, glance
 from robustcheck.evaluation.subject import Rival, Subject
+from robustcheck.files import portable
 from robustcheck.gates.bounds import RULES, Bound, Check, Point, enforce, limits
 from robustcheck.gates.flips import describe_flips
 from robustcheck.gates.intervals import Interval
@@ -56,16 +57,18 @@ class Cell:
     def parameters(self) -> dict[str, Any]:
         return dict(self.treatment.parameters)
 
-    @property
+    @cached_property
     def facts(self) -> dict[str, Any]:
         """What was done to the images."""
+        signature = self.subject.signature(self.treatment)
         return {
             "suite": self.suite,
             "corruption": self.corruption,
             "severity": self.severity,
-            "parameters": self.parameters,
+            "parameters": portable(self.parameters),
             "corruption_version": self.treatment.corruption.version,
             "jpeg_pass": self.treatment.saved_at,
+            **({"signature": signature} if signature else {}),
         }
 
     @cached_property
@@ -254,6 +257,8 @@ class Cell:
             for limit in limits(bounds, self.grid.points)
             if self.point in limit.points
         ]
+        if all(check.passed for check in checks):
+            self.require_index()
         self.checks += checks
         enforce(self.title, checks, lambda: self.explain(checks))
 
@@ -277,6 +282,7 @@ class Cell:
         return [
             f"Accuracy is {self.clean_accuracy:.1%} on {self.clean.images} clean images of {self.data}, "
             f"and {seen.accuracy:.1%}{part} under {self.treatment}.",
+            *balance_advice(self.clean, seen, checks),
             *(
                 clean_advice(self.subject, checks)
                 or describe_flips(before, seen, self.subject.data.ids, np.arange(seen.images))

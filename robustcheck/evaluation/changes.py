@@ -13,6 +13,7 @@ from robustcheck.errors import RobustcheckError
 from robustcheck.evaluation.quick import settle
 from robustcheck.gates.baselines import Baseline, Entry, shared_images
 from robustcheck.gates.bounds import Check, Limit
+from robustcheck.gates.departures import Departure
 from robustcheck.gates.flips import describe_flips
 from robustcheck.gates.intervals import Interval, Paired
 from robustcheck.gates.metrics import Metrics
@@ -58,10 +59,14 @@ class Change:
     def paired(self) -> Paired:
         return Paired.of(self.before.mean(0), self.after.mean(0))
 
+    @property
+    def evidence(self) -> Paired:
+        return self.paired.without_copies(self.subject.clean.copies[self.places])
+
     @cached_property
     def interval(self) -> Interval:
         if not self.is_estimate:
-            return self.paired.drop_interval()
+            return self.evidence.drop_interval()
         # Counting flips, not right answers, is what lets an unchanged model settle early.
         allowance, total = self.subject.allowance, len(self.subject.data)
         assert allowance is not None
@@ -89,7 +94,7 @@ class Change:
         if self.is_estimate:
             kind, images = "on all images,", f"{len(self.places)} of the {len(self.shared)} images in both"
         else:
-            chance = self.paired.p_value
+            chance = self.evidence.p_value
             could = "is unlikely to" if chance < 0.05 else "could"
             flips += f" Sampling noise {could} explain that (p = {chance:.2g})."
         lines = [
@@ -109,6 +114,14 @@ class Baselines:
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
+        self._compared: set[str] = set()
+
+    def uncompared(self) -> list[str] | None:
+        """The baseline's cells that no check has come to. None before the first."""
+        if not self._compared:
+            return None
+        entries = self._stored.entries.items()
+        return [str(old) for key, old in entries if old.facts["corruption"] and key not in self._compared]
 
     @cached_property
     def _stored(self) -> Baseline:
@@ -131,18 +144,28 @@ class Baselines:
                     cell.complete()
             return [], [], []
         strictest = min((limit for limit, _, _ in groups), key=lambda limit: limit.value)
-        checks, lines, changes = [], [], []
+        checks, lines, changes, problems = [], [], [], list[str]()
         for limit, cells, figure in [*groups, (strictest, [], "clean accuracy")]:
-            check, change = self._judge(subject, cells, Check(limit.bound, limit.value, f"{figure} drop", 0))
+            check, change, departure = self._judge(
+                subject, cells, Check(limit.bound, limit.value, f"{figure} drop", 0)
+            )
+            problems += filter(None, [departure.problem(change.drop, limit.value)])
             checks.append(check)
             changes.append(change)
             if not check.passed:
                 first, *rest = change.lines()
                 lines += [f"{figure.capitalize()} was {first}", *rest]
+        if problems and all(check.passed for check in checks):
+            raise RobustcheckError(
+                f"{subject.model.name} on {subject.data.name} cannot be held to the baseline: {problems[0]}. "
+                "Restore them. If that is intended, save the baseline again with the model that it is of."
+            )
         return checks, lines, changes
 
-    def _judge(self, subject: Subject, cells: Sequence[Cell], template: Check) -> tuple[Check, Change]:
-        shared, stored = self._counterparts(subject, cells)
+    def _judge(
+        self, subject: Subject, cells: Sequence[Cell], template: Check
+    ) -> tuple[Check, Change, Departure]:
+        shared, stored, departure = self._counterparts(subject, cells)
         changes = []
 
         def check_on(now: Sequence[Metrics]) -> Check:
@@ -150,7 +173,7 @@ class Baselines:
             ends = change.interval if change.is_estimate else (change.drop, change.drop)
             return template.estimated(change.drop, ends, len(change.places), len(shared))
 
-        if cells and subject.allowance:
+        if cells and subject.allowance and not departure.gone:
             # A sample that has none of the baseline's images shows nothing.
             first = int(shared[0])
             check = settle(
@@ -161,11 +184,11 @@ class Baselines:
             )
         else:
             check = check_on([cell.corrupted for cell in cells] or [subject.clean])
-        return check, changes[-1]
+        return check, changes[-1], departure
 
     def _counterparts(
         self, subject: Subject, cells: Sequence[Cell]
-    ) -> tuple[NDArray[np.intp], NDArray[np.bool_]]:
+    ) -> tuple[NDArray[np.intp], NDArray[np.bool_], Departure]:
         particulars = [{**cell.facts, "seed": self._settings.seed} for cell in cells] or [{}]
         news = [
             Entry.of(subject.image_keys, np.zeros(0, bool), **subject.facts, **each) for each in particulars
@@ -174,4 +197,19 @@ class Baselines:
         images = shared_images(pairs, limited=len(subject.data) < len(subject.data.whole))
         wanted = set(images)
         places = np.flatnonzero([key in wanted for key in subject.image_keys])
-        return places, np.array([old.on(images) for old, _ in pairs])
+        olds = [old for old, _ in pairs]
+        self._compared.update(old.key for old in olds)
+        return places, np.array([old.on(images) for old in olds]), _departure(subject, olds, places)
+
+
+def _departure(subject: Subject, olds: Sequence[Entry], shared: NDArray[np.intp]) -> Departure:
+    available, stored = len(subject.data.whole), max(len(old.images) for old in olds)
+    if len(subject.data) == available:
+        clean = subject.clean
+        classes = [clean.class_names[output] for output in np.unique(clean.targets[shared])]
+        return Departure.of(olds, [subject.image_keys[at] for at in shared], classes)
+    # Reading every file is what --robust-limit saves, so that waits for a sign that the set has changed.
+    is_as_it_was = len(shared) == len(subject.data) and available >= stored
+    if not is_as_it_was and subject.whole_keys is not None:
+        return Departure.of(olds, subject.whole_keys, subject.whole_classes)
+    return Departure(gone := max(0, stored - available), stored, gone)

@@ -6,12 +6,14 @@ from statistics import mean
 from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import NDArray
 
 from robustcheck.errors import RobustcheckError
-from robustcheck.evaluation.quick import settle_figure
+from robustcheck.evaluation.quick import settle_balance, settle_figure
+from robustcheck.gates.balance import balanced_index, is_clearly_under, is_uneven
 from robustcheck.gates.bounds import RULES, Check, Limit
 from robustcheck.gates.intervals import Paired
-from robustcheck.gates.metrics import figure_from_hits
+from robustcheck.gates.metrics import Metrics, figure_from_hits
 
 if TYPE_CHECKING:
     from robustcheck.evaluation.cell import Cell
@@ -19,10 +21,30 @@ if TYPE_CHECKING:
 
 
 def against_clean(cells: Sequence[Cell]) -> Paired:
-    return Paired.of(cells[0].clean.correct, np.mean([cell.corrupted.correct for cell in cells], axis=0))
+    return Paired.of(cells[0].clean.correct, _shares_right(cells)).without_copies(cells[0].clean.copies)
+
+
+def _shares_right(cells: Sequence[Cell]) -> NDArray[np.float64]:
+    shares: NDArray[np.float64] = np.mean([cell.corrupted.correct for cell in cells], axis=0)
+    return shares
 
 
 def judge(limit: Limit, cells: Sequence[Cell], figure: str, confidence: float | None) -> Check:
+    """A bound on the index holds for balanced accuracy's too: a rare class hardly moves the plain one."""
+    check, metric = _judge_figure(limit, cells, figure, confidence), RULES[limit.bound].metric
+    if not (check.passed and metric in ("index", "degradation") and is_uneven(clean := cells[0].clean)):
+        return check
+    bound = limit.value if metric == "index" else 1 - limit.value / 100
+    if cells[0].subject.allowance and settle_balance(cells, bound):
+        return check
+    if not is_clearly_under(bound, clean, after := _shares_right(cells)):
+        return check
+    index = balanced_index(clean, after)
+    figure = figure.replace(metric, f"balanced {metric}", 1)
+    return Check(limit.bound, limit.value, figure, index if metric == "index" else 100 * (1 - index))
+
+
+def _judge_figure(limit: Limit, cells: Sequence[Cell], figure: str, confidence: float | None) -> Check:
     metric = RULES[limit.bound].metric
     if confidence is not None and not (isinstance(confidence, Real) and 0.5 <= confidence < 1):
         raise RobustcheckError(f"confidence must be from 0.5 to under 1, such as 0.95, got {confidence!r}.")
@@ -47,6 +69,17 @@ def judge(limit: Limit, cells: Sequence[Cell], figure: str, confidence: float | 
     if (check := check_on(paired)).passed:
         return check
     return check_on(paired, paired.images_until(lambda larger: check_on(larger).passed))
+
+
+def balance_advice(clean: Metrics, seen: Metrics, checks: Sequence[Check]) -> list[str]:
+    if not any("balanced" in check.figure for check in checks):
+        return []
+    before, after = clean.accuracy_by_class, seen.accuracy_by_class
+    name = max(after, key=lambda each: before[each] - after[each])
+    return [
+        f"Over all images the bound holds, but not with each class counting equally: the recall of {name} "
+        f"falls from {before[name]:.0%} to {after[name]:.0%}."
+    ]
 
 
 def clean_advice(subject: Subject, checks: Sequence[Check]) -> list[str]:

@@ -1,17 +1,17 @@
 """One model's passes over one set of images. No image goes through a pass twice, in any run."""
 
-import json
 import time
 import uuid
 from collections import Counter
 from collections.abc import Callable, Generator, Hashable, Iterable
 from contextlib import closing
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from robustcheck.cluster.scoring import RemoteRunner
@@ -23,17 +23,20 @@ from robustcheck.data.decoding import Size
 from robustcheck.data.imageset import content_digest
 from robustcheck.data.labels import Labels, map_labels
 from robustcheck.data.store import ImageStore, Pixels
+from robustcheck.data.synthetic import synthetic_images
 from robustcheck.digests import digest
 from robustcheck.errors import RobustcheckError
 from robustcheck.evaluation.rows import Rows
-from robustcheck.evaluation.scores import are_probabilities, outcomes_of, to_logits
+from robustcheck.evaluation.scores import are_probabilities, outcomes_of, outside_unit_range, to_logits
 from robustcheck.evaluation.sharing import fill_together
 from robustcheck.evaluation.workshop import Workshop
+from robustcheck.gates.copies import copies_of
 from robustcheck.gates.metrics import Metrics
 from robustcheck.models.loaded import LoadedModel
 from robustcheck.models.preprocessing import pair
 from robustcheck.models.running import PROBE_IMAGES, Change, Places, Runner
-from robustcheck.models.tracing import surroundings
+from robustcheck.models.watching import Watch
+from robustcheck.usercode import code_digest
 
 # How much work a killed run can lose.
 SAVING_SECONDS = 5.0
@@ -52,12 +55,11 @@ class Passes:
         self._archive = archive
         self._workshop = workshop
         self._passes: dict[Hashable, Rows] = {}
-        self._state: object = None
+        self._watch: Watch | None = None
         self._is_original = True
-        self._is_known = False
         self._has_reused = False
         self._last_copies: tuple[Treatment, Pixels] | None = None
-        self._labels: Labels | None = None
+        self._allowed: NDArray[np.int64] | None = None  # the outputs that may answer, if not all
         self._gives_probabilities = False
         self.framing = archive.framing() if archive else model.preprocessing.framing
         self.name = uuid.uuid4().hex
@@ -67,21 +69,71 @@ class Passes:
     @cached_property
     def working_size(self) -> Size:
         """That the cache knows it also shows that every image could be read."""
-        key = digest("size", self._data.fingerprint, self.framing and asdict(self.framing))
-        return pair(self._noted(key, lambda: self._store.at_working_size(self.framing).shape[2:]))
+        framing = self.framing and asdict(self.framing)
+        key = digest("size", self._data.fingerprint, self._data.as_stored, framing, self._bit_depth)
+        return pair(self._workshop.noted(key, lambda: self._inputs(None)[0].shape[2:]))
+
+    @property
+    def _bit_depth(self) -> int | None:
+        # A recipe's model was trained on images that were decoded as 16 bits.
+        return self._model.preprocessing.bit_depth or (16 if self._model.training else None)
+
+    @cached_property
+    def _fed(self) -> LoadedModel:
+        """The model, with the preprocessing that images at the working size still need."""
+        if self.framing is None or self.framing.crop != self.working_size:
+            return self._model
+        return replace(
+            self._model, preprocessing=replace(self._model.preprocessing, frames_small_images=False)
+        )
 
     @cached_property
     def runner(self) -> Runner:
         workshop, settings = self._workshop, self._workshop.settings
-        return Runner(self._model, self.working_size, workshop.device, settings.seed, settings.precision)
+        return Runner(self._fed, self.working_size, workshop.device, settings.seed, settings.precision)
 
     @cached_property
     def _remote(self) -> RemoteRunner:
         cluster, settings = self._workshop.cluster, self._workshop.settings
         assert cluster is not None
-        remote = RemoteRunner(cluster, self._model, self.runner, self._inputs(None)[0], settings)
-        self._state = self._current_state()
+        remote = RemoteRunner(cluster, self._fed, self.runner, self._inputs(None)[0], settings)
+        self._ran()
         return remote
+
+    @cached_property
+    def labels(self) -> Labels:
+        """Only the model's first answers tell how many classes it has, and what its scores are."""
+        first: list[Tensor] = []
+        places = np.arange(len(self._data))
+
+        def more() -> Generator[Tensor]:
+            """Logits can lie from 0 to 1 for some images, but hardly for images as unlike as these."""
+            unusual = synthetic_images(self.working_size)
+            rows = np.arange(max(len(unusual), len(first[0]))) % len(unusual)  # Its batch may be fixed.
+            yield from self.runner.scores(unusual, rows)
+            self._ran()
+            if first[0].shape[1] == 1:  # There, the answers themselves depend on it.
+                first.extend(self._scores(None, places[len(first[0]) :]))
+                yield from first
+
+        def find() -> tuple[int, bool]:
+            # Each worker gets here, and they share the rest.
+            few = PROBE_IMAGES if self._workshop.settings.crew or self._workshop.cluster else None
+            with closing(self._scores(None, places[:few])) as batches:
+                first.append(next(batches))
+            with closing(more()) as others:
+                is_found = not self._model.scores and are_probabilities(first[0], others)
+            return max(2, first[0].shape[1]), is_found or self._model.scores == "probabilities"
+
+        self._watch = self._watch or Watch(self._model)
+        width, self._gives_probabilities = self.noted("scores", find)
+        self._require_width(width, self._model.num_classes and max(2, self._model.num_classes))
+        self.labels = labels = map_labels(self._data, self._model.name, self._model.class_aliases, width)
+        if first:
+            scores = torch.cat(first)
+            self._enter(clean := self._pass(None), places[: len(scores)], scores, None)
+            self._save(clean)
+        return labels
 
     @property
     def why_not_cached(self) -> str | None:
@@ -89,10 +141,11 @@ class Passes:
 
     def model_changed(self) -> bool:
         """A test can reach the module and change it. Then what it did before says nothing."""
-        return not self._is_original or self._state not in (None, self._current_state())
+        return not self._is_original or bool(self._watch and self._watch.has_changed())
 
-    def _current_state(self) -> object:
-        return self._model.state(), self._is_known and surroundings(self._model.module)
+    def _ran(self) -> None:
+        if self._watch:
+            self._watch.after_running()
 
     def _notice_changes(self) -> None:
         """From a change on, nothing is read from the cache or written to it."""
@@ -115,8 +168,11 @@ class Passes:
                 self._extend_together(crew, rows, treatment, missing)
             else:
                 self._extend(rows, treatment, missing)
-        assert self._labels is not None
-        return Metrics(rows.outcomes(images), self._labels)
+        return Metrics(rows.outcomes(images), self.labels, self._image_copies)
+
+    @cached_property
+    def _image_copies(self) -> NDArray[np.int64]:
+        return copies_of(self._data.content_keys)
 
     def send_ahead(self, treatments: Iterable[Treatment]) -> None:
         """Start these passes on the cluster. An archive's would each be decoded twice, so they wait."""
@@ -131,14 +187,9 @@ class Passes:
         images = self._model.preprocessing.before_corruption(torch.tensor(pixels[places]))
         return (change(images) if change else images).numpy()
 
-    def _noted(self, key: str | None, find: Callable[[], Any]) -> Any:
-        cache = self._workshop.cache
-        if cache and key and (note := cache.read(key)):
-            return json.loads(note)
-        found = find()
-        if cache and key:
-            cache.write(key, json.dumps(found).encode())
-        return found
+    def noted(self, name: object, find: Callable[[], Any]) -> Any:
+        """A plain value that only the model and the images decide, from the cache if that has it."""
+        return self._workshop.noted(self._key(name, self._data.fingerprint, self._model.scores), find)
 
     def _identity(self) -> str | None:
         """None where the model cannot be shown to be the same in another process."""
@@ -148,37 +199,13 @@ class Passes:
     @cached_property
     def _way(self) -> object:
         framing, workshop = self.framing and asdict(self.framing), self._workshop
-        steps = asdict(self._model.preprocessing)
+        steps = asdict(self._model.preprocessing), self._data.as_stored
         return steps, framing, self.working_size, workshop.device_type, workshop.settings.precision
 
     def _key(self, *particulars: object) -> str | None:
         """In the cache, if that is on."""
         identity = self._workshop.cache and self._identity()
         return digest(identity, particulars) if identity else None
-
-    def _start(self) -> None:
-        """Only the model's first answers tell how many classes it has, and what its scores are."""
-        first: list[Tensor] = []
-        places = np.arange(len(self._data))
-
-        def find() -> tuple[int, bool]:
-            # Each worker gets here, and they share the rest.
-            few = PROBE_IMAGES if self._workshop.settings.crew or self._workshop.cluster else None
-            with closing(self._scores(None, places[:few])) as batches:
-                first.append(next(batches))
-            if first[0].shape[1] == 1:  # Whether lone scores are probabilities shows only over many.
-                first.extend(self._scores(None, places[len(first[0]) :]))
-            return max(2, first[0].shape[1]), are_probabilities(torch.cat(first))
-
-        self._is_known = self._key() is not None
-        self._state = self._current_state()
-        width, self._gives_probabilities = self._noted(self._key("scores", self._data.fingerprint), find)
-        self._require_width(width, self._model.num_classes and max(2, self._model.num_classes))
-        self._labels = map_labels(self._data, self._model.name, self._model.class_aliases, width)
-        if first:
-            scores = torch.cat(first)
-            self._enter(clean := self._pass(None), places[: len(scores)], scores)
-            self._save(clean)
 
     def _require_width(self, width: int, expected: int | None) -> None:
         if expected not in (None, width):
@@ -187,15 +214,14 @@ class Passes:
             )
 
     def _pass(self, treatment: Treatment | None) -> Rows:
-        if self._labels is None:
-            self._start()
+        present = self.labels.present
+        self._allowed = present if self._masked else None
         if (slot := _slot(treatment)) not in self._passes:
             self._passes[slot] = rows = self._open(treatment)
             self._workshop.progress.add_pass(int(rows.known.sum()))
         return self._passes[slot]
 
     def _open(self, treatment: Treatment | None) -> Rows:
-        assert self._labels is not None
         rows = Rows(len(self._data))
         if treatment is None or self._archive:
             # An archive's images go in as they are, so the content of each says all.
@@ -205,11 +231,11 @@ class Passes:
         else:  # Nothing shows that a user's corruption is the one that it was.
             return rows
         self._notice_changes()
-        key = self._key(done, self._gives_probabilities, self._masked and self._labels.present.tolist())
+        key = self._key(done, self._gives_probabilities, self._masked and self.labels.present.tolist())
         if key and (cache := self._workshop.cache):
             copies = self._copies(treatment) if treatment and self._archive else None
             contents = self._data.digests if copies is None else map(content_digest, copies)
-            rows.load(cache, key, contents, self._labels.targets)
+            rows.load(cache, key, contents, self.labels.targets)
             self._has_reused |= bool(rows.known.any())
         return rows
 
@@ -222,7 +248,7 @@ class Passes:
         try:
             with closing(self._scores(treatment, places)) as batches:
                 for scores in batches:
-                    self._enter(rows, places[: len(scores)], scores)
+                    self._enter(rows, places[: len(scores)], scores, treatment)
                     places = places[len(scores) :]
                     if time.monotonic() - saved >= SAVING_SECONDS:
                         self._save(rows)
@@ -241,7 +267,6 @@ class Passes:
 
     def _extend_together(self, crew: Crew, rows: Rows, treatment: Treatment | None, places: Places) -> None:
         """Within one run, a model that cannot be traced is known by its origin, weights and first scores."""
-        assert self._labels is not None
         probe = np.arange(min(PROBE_IMAGES, len(self._data)))
         scores = torch.cat([*self._scores(treatment, probe)]).numpy()
         if identity := self._identity():
@@ -250,7 +275,7 @@ class Passes:
             # Scores alone would not do: two good models that answer with a class agree on most images.
             origin = self._model.origin or self.name
             known = [origin, self._model.weights_digest(), self._way, scores]
-        labels = self._labels.targets, self._masked, self._labels.present
+        labels = self.labels.targets, self._masked, self.labels.present, self._gives_probabilities
         name = digest(*known, *labels, self._data.fingerprint, treatment and treatment.key)
 
         def run(part: Places) -> bool:
@@ -263,7 +288,7 @@ class Passes:
 
     def _prepare(self) -> None:
         self._notice_changes()
-        self.runner.allowed = self._labels.present if self._labels and self._masked else None
+        self.runner.allowed = self._allowed
 
     def _scores(self, treatment: Treatment | None, places: Places) -> Generator[Tensor]:
         self._prepare()
@@ -286,7 +311,7 @@ class Passes:
                     self._workshop.progress.advance(title, len(scores), len(self._data))
                     yield scores
         finally:
-            self._state = self._current_state()  # Running may have changed it: some modules count calls.
+            self._ran()
 
     def _require_finite(self, scores: Tensor, places: Places, treatment: Treatment | None) -> None:
         if len(broken := np.flatnonzero(~np.isfinite(scores.numpy()).all(1))):
@@ -298,19 +323,23 @@ class Passes:
                 f"division in its code{', or leave out --robust-precision' * (precision != 'fp32')}."
             )
 
-    def _enter(self, rows: Rows, places: Places, scores: Tensor) -> None:
-        labels = self._labels
-        assert labels is not None
+    def _enter(self, rows: Rows, places: Places, scores: Tensor, treatment: Treatment | None) -> None:
+        labels = self.labels
+        if self._gives_probabilities and len(outside := np.flatnonzero(outside_unit_range(scores))):
+            raise RobustcheckError(
+                f"The scores of {self._model.name} were taken for probabilities, but those for image "
+                f"{self._data.ids[places[outside[0]]]} under {treatment or 'no corruption'} are not "
+                'from 0 to 1. If they are logits, give Model(scores="logits").'
+            )
         logits = to_logits(scores, self._gives_probabilities)
         self._require_width(logits.shape[1], len(labels.names))
-        allowed = labels.present if self._masked else None
-        rows.enter(places, outcomes_of(logits, labels.targets[places], allowed))
+        rows.enter(places, outcomes_of(logits, labels.targets[places], self._allowed))
 
     def _inputs(self, treatment: Treatment | None) -> tuple[Pixels, Change | None]:
         if treatment and self._archive:
             return self._copies(treatment), None
         change = partial(treatment.apply, seed=self._workshop.settings.seed) if treatment else None
-        return self._store.at_working_size(self.framing), change
+        return self._store.at_working_size(self.framing, self._bit_depth), change
 
     def _copies(self, treatment: Treatment) -> Pixels:
         assert self._archive is not None
@@ -328,5 +357,11 @@ class Passes:
 
 
 def _slot(treatment: Treatment | None) -> Hashable:
-    """A user can register another function under the same name."""
-    return treatment and (treatment.key, treatment.corruption.function)
+    """A user can register another function under the same name, or patch one that theirs calls."""
+    if treatment is None or treatment.corruption.is_built_in:
+        return treatment and treatment.key
+    return (
+        treatment.key,
+        treatment.corruption.function,
+        code_digest(treatment.corruption.written, numbers=True),
+    )

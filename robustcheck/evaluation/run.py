@@ -17,8 +17,9 @@ from robustcheck.evaluation.workshop import Workshop
 from robustcheck.models.loaded import LoadedModel
 from robustcheck.models.loading import load_model
 from robustcheck.models.spec import Model, as_model
+from robustcheck.models.weight_files import WeightFiles
 from robustcheck.settings import Settings
-from robustcheck.training.recipe import Recipe, find_recipe
+from robustcheck.training.recipe import Recipe, find_recipe, recipe_files
 from robustcheck.training.zoo import Zoo
 
 
@@ -44,10 +45,12 @@ class Run:
         # Equal strings are the same model. With the user's code only the very same Model is known to be,
         # and a new one takes the place of its namesake, so that a fixture's many copies do not pile up.
         slot = spec if spec.is_published else (spec.name, spec.input_size)
-        if slot not in self._models or not (spec.is_published or self._models[slot][0] is spec):
+        first, known = self._models.get(slot, (None, None))
+        if not known or not (spec.is_published or first is spec) or (known.files and known.files.rewritten()):
             if spec.scheme == "zoo":
                 recipe = find_recipe(spec.title, self.settings.root)
-                loaded = self.trained(spec.name, spec.title, recipe).with_details(spec)
+                files = WeightFiles([recipe_files(self.settings.root)[spec.title]])
+                loaded = replace(self.trained(spec.name, spec.title, recipe).with_details(spec), files=files)
             else:
                 loaded = load_model(spec, self.settings, self.workshop.device)
             declaration = digest(spec.declaration(self.settings))
@@ -87,7 +90,9 @@ class Run:
         known = self._subjects.get(slot)
         if known is None or known.model is not loaded:
             if loaded.training:
-                self.zoo.require_unseen(loaded.name, loaded.training["recipe"]["data"], images)
+                self.zoo.require_unseen(
+                    loaded.name, loaded.training["recipe"]["data"], images, self.workshop.noted
+                )
             store = self._stores.setdefault(images, ImageStore(images, checked=True))
             self._subjects[slot] = Subject(loaded, store, masked, archive, self.workshop)
         return self._subjects[slot]

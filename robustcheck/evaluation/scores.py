@@ -1,5 +1,7 @@
 """From what a model gives to what it made of each image."""
 
+from collections.abc import Iterable
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -7,14 +9,31 @@ from torch import Tensor
 
 from robustcheck.gates.outcomes import Outcomes
 
+# Half precision can round a probability to just over 1.
+_SLACK = 1e-3
 
-def are_probabilities(scores: Tensor) -> bool:
-    within = bool(((scores >= 0) & (scores <= 1)).all())
-    return within and (scores.shape[1] == 1 or bool(((scores.sum(1) - 1).abs() < 1e-2).all()))
+
+def outside_unit_range(scores: Tensor) -> NDArray[np.bool_]:
+    """For each image. NaN says nothing either way."""
+    values = scores.numpy()
+    outside: NDArray[np.bool_] = ((values < 0) | (values > 1 + _SLACK)).any(1)
+    return outside
+
+
+def are_probabilities(first: Tensor, more: Iterable[Tensor]) -> bool:
+    """`first` is of the first clean images. `more` is read only if they leave it open."""
+    if outside_unit_range(first).any():
+        return False
+    if first.shape[1] > 1:
+        if ((first.sum(1) - 1).abs() < 1e-2).all():
+            return True
+        if first.max() < 0.5:  # A sigmoid says yes to some class of some image. These are similarities.
+            return False
+    return not any(outside_unit_range(scores).any() for scores in more)
 
 
 def to_logits(scores: Tensor, probabilities: bool) -> Tensor:
-    """A lone score speaks for the second of two classes."""
+    """A lone score speaks for the second of two classes. A sigmoid's scores are scaled to sum to 1."""
     if scores.shape[1] == 1:
         scores = torch.cat([1 - scores if probabilities else torch.zeros_like(scores), scores], dim=1)
     return scores.clamp(min=torch.finfo(scores.dtype).tiny).log() if probabilities else scores

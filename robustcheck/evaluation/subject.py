@@ -14,13 +14,14 @@ from robustcheck.digests import digest
 from robustcheck.errors import RobustcheckError
 from robustcheck.evaluation import preflight
 from robustcheck.evaluation.passes import Passes
+from robustcheck.evaluation.signature import signature_of
 from robustcheck.evaluation.workshop import Workshop
 from robustcheck.gates import chance
 from robustcheck.gates.early import Allowance
 from robustcheck.gates.mce import Reference
 from robustcheck.gates.metrics import Metrics
-from robustcheck.gates.sameness import is_same_loss
-from robustcheck.models.loaded import LoadedModel
+from robustcheck.gates.sameness import Signature, is_same_loss
+from robustcheck.models.loaded import Digests, LoadedModel
 from robustcheck.models.preprocessing import Preprocessing
 
 # What must be the same for two results of a subject to be compared.
@@ -79,6 +80,7 @@ class Subject:
 
     @cached_property
     def clean(self) -> Metrics:
+        self.digests  # noqa: B018 - Running may change a module that keeps state.
         metrics = self.measure(None)
         # Reports and baselines know a model by its name, so one name must not cover two models.
         first = self.workshop.clean_outcomes.setdefault(digest(self.facts, self.image_keys), metrics.outcomes)
@@ -87,13 +89,32 @@ class Subject:
                 f"Two different models are named {self.model.name!r}, or it changed between tests. Give each "
                 'its own Model(..., name=...), and a fixture that builds one scope="session".'
             )
+        if self._objection:
+            raise RobustcheckError(self._objection)
         return metrics
+
+    @cached_property
+    def _objection(self) -> str | None:
+        """What was assumed of the model, and its clean answers tell against."""
+        clean, labels, steps = self.measure(None), self.passes.labels, self.model.preprocessing
+        title = f"{self.model.name} on {self.data.name}"
+        problem = preflight.wrong_order(clean, labels, steps, self._attempt, title)
+        if not problem and self.model.is_normalisation_assumed:
+            problem = self.passes.noted(
+                ["normalisation", title, digest(labels.targets), self.masked],
+                lambda: preflight.wrong_normalisation(clean, steps, self._attempt, title),
+            )
+        return problem
+
+    def _attempt(self, steps: Preprocessing) -> Metrics:
+        return self._passes_of(replace(self.model, preprocessing=steps)).measure(None, preflight.TRIAL_IMAGES)
 
     @cached_property
     def refusal(self) -> str | None:
         return chance.refusal(self.clean)
 
     def require_index(self) -> None:
+        """And so require that it is above chance, as any bound does."""
         if self.refusal:
             verdict, causes = self.refusal.splitlines()
             lines = [
@@ -105,17 +126,21 @@ class Subject:
     @cached_property
     def diagnosis(self) -> list[str]:
         """Changes that would raise clean accuracy by much. Finding them takes a few short passes."""
-
-        def attempt(steps: Preprocessing) -> Metrics:
-            return self._passes_of(replace(self.model, preprocessing=steps)).measure(
-                None, preflight.TRIAL_IMAGES
-            )
-
-        return preflight.diagnose(self.clean, self.model.preprocessing, attempt)
+        return preflight.diagnose(self.clean, self.passes.labels, self.model.preprocessing, self._attempt)
 
     @cached_property
     def image_keys(self) -> list[str]:
-        return self.data.content_keys()
+        return self.data.content_keys
+
+    @property
+    def whole_keys(self) -> list[str] | None:
+        """Of the images that --robust-limit chose from, where those can be read."""
+        return self.data.whole.content_keys
+
+    @property
+    def whole_classes(self) -> list[str]:
+        """The names of those that have images, --robust-limit aside."""
+        return [self.clean.class_names[output] for output in self.passes.labels.present]
 
     @property
     def facts(self) -> dict[str, Any]:
@@ -130,23 +155,33 @@ class Subject:
         return len(self.clean.class_names) == 1000 and not self.masked and all(map(is_synset, names))
 
     def forget_if_changed(self) -> None:
+        if path := self.model.files and self.model.files.rewritten():
+            raise RobustcheckError(
+                f"{path} was rewritten after {self.model.name} was loaded from it. Write it before the first "
+                "gate test, or give the new weights a Model with another name=."
+            )
         if self.passes.model_changed():
             self.passes = self._passes_of(self.model)
-            for derived in ("clean", "refusal", "diagnosis", "_weights_digest"):
+            for derived in ("clean", "refusal", "diagnosis", "digests", "_objection"):
                 vars(self).pop(derived, None)
 
     def measure(self, treatment: Treatment | None, images: int | None = None) -> Metrics:
         """Of the first `images` of the shuffle, by default all."""
         return self.passes.measure(treatment, images)
 
+    def signature(self, treatment: Treatment) -> Signature | None:
+        if treatment.corruption.is_built_in:
+            return None
+        return signature_of(treatment, self.working_size, self.workshop.device)
+
     def as_reference(self, treatment: Treatment) -> Reference:
         clean, model = self.clean, self.model
         figures = self.measure(treatment).accuracy, clean.accuracy, clean.loss
-        return Reference(model.name, *figures, self._weights_digest, model.declaration)
+        return Reference(model.name, *figures, self.digests.weights, model.declaration, self.digests.code)
 
     @cached_property
-    def _weights_digest(self) -> str:
-        return self.model.weights_digest()
+    def digests(self) -> Digests:
+        return self.model.digests()
 
     def known_breaking_point(self, corruption: str, min_index: float, ladder: Sequence[Any]) -> int | None:
         """The first step of `ladder` that breaks the bound, where it need not be looked for."""

@@ -143,12 +143,15 @@ class Summary:
             "max_relative_mce": max_relative_mce,
         }
         checks = [self._judge(limit, confidence) for limit in limits(bounds, self.grid.points)]
+        if all(check.passed for check in checks):
+            self.cells[0].require_index()
         self.checks += checks
         enforce(self.title, checks, lambda: self._explain(checks))
 
     def _explain(self, checks: list[Check]) -> list[str]:
         self.finish()
-        worst = min(self.cells, key=lambda cell: cell.so_far.accuracy)
+        is_balanced = any("balanced" in check.figure for check in checks)
+        worst = min(self.cells, key=lambda cell: cell.so_far.recall if is_balanced else cell.so_far.accuracy)
         return [f"The worst cell is {worst.point}.", *worst.explain(checks)]
 
     def check_baseline(self, *, max_drop: Bound) -> None:

@@ -1,6 +1,9 @@
 """What all the passes of one run share."""
 
+import json
+from collections.abc import Callable
 from functools import cached_property
+from typing import Any
 
 import torch
 
@@ -12,11 +15,13 @@ from robustcheck.gates.outcomes import Outcomes
 from robustcheck.models.devices import choose_device, describe_device
 from robustcheck.models.running import Runner
 from robustcheck.progress import RunProgress
+from robustcheck.scratch import clear_abandoned
 from robustcheck.settings import Settings
 
 
 class Workshop:
     def __init__(self, settings: Settings) -> None:
+        clear_abandoned()
         self.settings = settings
         self.cache = Cache(settings) if settings.cache else None
         self.progress = RunProgress(settings.say, at_most=settings.quick)
@@ -47,6 +52,15 @@ class Workshop:
         if self.cluster and self.cluster.devices:
             return f"Ray: {'; '.join(sorted(self.cluster.devices))}"
         return describe_device(self.device)
+
+    def noted(self, key: str | None, find: Callable[[], Any]) -> Any:
+        """A plain value, from the cache if that has it."""
+        if self.cache and key and (note := self.cache.read(key)):
+            return json.loads(note)
+        found = find()
+        if self.cache and key:
+            self.cache.write(key, json.dumps(found).encode())
+        return found
 
     def plan(self, subjects: int, cells: int) -> None:
         """Say how much the run holds, before it starts."""

@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 
 from robustcheck.digests import digest
 from robustcheck.errors import RobustcheckError, listing, newer_format
-from robustcheck.files import json_by_lines, locked, remove_drafts, write_atomically
+from robustcheck.files import json_by_lines, locked, portable, remove_drafts, write_atomically
+from robustcheck.gates.sameness import is_same_corruption
 
 FORMAT = 1
 FEWEST_IMAGES = 30
@@ -29,13 +30,15 @@ class Entry:
     facts: dict[str, Any]
     images: Sequence[str]  # keys made from each image's content and label
     correct: NDArray[np.bool_]
+    classes: Sequence[str] = ()  # those of its images; older files do not name them
 
     @classmethod
-    def of(cls, images: Sequence[str], correct: NDArray[np.bool_], /, **facts: Any) -> Entry:
+    def of(
+        cls, images: Sequence[str], correct: NDArray[np.bool_], classes: Sequence[str] = (), /, **facts: Any
+    ) -> Entry:
         """Clean images have no suite, corruption, severity or seed."""
-        return cls(
-            json.loads(json.dumps({key: facts.get(key) for key in (*_NAME, *_PROTOCOL)})), images, correct
-        )
+        known = {key: facts.get(key) for key in (*_NAME, *_PROTOCOL, "signature")}
+        return cls(json.loads(json.dumps(known)), images, correct, classes)
 
     def __str__(self) -> str:
         model, data, suite, corruption, severity = (self.facts[key] for key in _NAME)
@@ -50,8 +53,11 @@ class Entry:
         return self.correct[[places[image] for image in images]]
 
     def differences(self, old: Entry) -> list[str]:
-        changed = (key for key in _PROTOCOL if old.facts[key] != self.facts[key])
-        return [f"{key.replace('_', ' ')} was {old.facts[key]} and is {self.facts[key]}" for key in changed]
+        changed = (key for key in _PROTOCOL if portable(old.facts[key]) != self.facts[key])
+        found = [f"{key.replace('_', ' ')} was {old.facts[key]} and is {self.facts[key]}" for key in changed]
+        if not found and not is_same_corruption(old.facts["signature"], self.facts["signature"]):
+            found.append(f"the code of {self.facts['corruption']}, or what it does to an image, has changed")
+        return found
 
 
 class Baseline:
@@ -60,8 +66,27 @@ class Baseline:
         self.entries = {entry.key: entry for entry in _read(path)} if path.exists() else {}
 
     def nearest(self, new: Entry) -> Entry | None:
-        namesakes = (old for old in self.entries.values() if str(old) == str(new))
-        return self.entries.get(new.key) or next(namesakes, None)
+        if new.key in self.entries:
+            return self.entries[new.key]
+        cell = ("suite", "corruption", "severity")
+        alike = [
+            old
+            for old in self.entries.values()
+            if all(old.facts[key] == new.facts[key] for key in cell)
+            and new.facts["model"] in (old.facts["model"], portable(old.facts["model"]))
+        ]
+        found = [old for old in alike if old.facts["data"] == new.facts["data"]]
+        if not found:
+            # The name of data depends on where it lies from the checkout. Its images do not.
+            images = set(new.images)
+            found = [
+                old
+                for old in alike
+                if 2 * len(images.intersection(old.images)) > min(len(images), len(old.images))
+            ]
+        if len({(old.facts["model"], old.facts["data"]) for old in found}) != 1:
+            return None
+        return min(found, key=lambda old: len(new.differences(old)))
 
     def counterpart(self, new: Entry) -> Entry:
         """The entry that `new` can fairly be set against."""
@@ -106,7 +131,7 @@ def save_baseline(path: Path, entries: Sequence[Entry], limited: bool) -> None:
     """Add `entries` to the file, or replace their namesakes. All others stay."""
     target = path.resolve()  # A link stays one.
     try:
-        with locked(target):
+        with locked(target.parent):
             remove_drafts(target.parent, glob.escape(target.name))
             kept = Baseline(path).entries
             for new in entries:
@@ -123,16 +148,20 @@ def save_baseline(path: Path, entries: Sequence[Entry], limited: bool) -> None:
 
 def _text(entries: list[Entry]) -> str:
     """No dates and a fixed order, so that saving the same results again changes nothing."""
-    image_sets, cells = {}, []
+    image_sets, classes, cells = {}, dict[str, list[str]](), []
     for entry in entries:
         images = sorted(entry.images)
         image_sets[name := digest(images)] = " ".join(images)
+        classes[name] = sorted(entry.classes) or classes.get(name, [])
         bits = base64.b64encode(np.packbits(entry.on(images)).tobytes()).decode()
         facts = {key: value for key, value in entry.facts.items() if value is not None}
         cells.append(
             {**facts, "accuracy": round(float(entry.correct.mean()), 6), "image_set": name, "correct": bits}
         )
-    sets = [{"id": name, "images": images} for name, images in sorted(image_sets.items())]
+    sets = [
+        {"id": name, "classes": classes[name], "images": images}
+        for name, images in sorted(image_sets.items())
+    ]
     return json_by_lines(
         {"format": FORMAT, "generator": "robustcheck baseline", "cells": cells, "image_sets": sets}
     )
@@ -146,6 +175,7 @@ def _read(path: Path) -> list[Entry]:
         if document["format"] > FORMAT:
             raise newer_format(path, document["format"], FORMAT)
         image_sets = {each["id"]: each["images"].split() for each in document["image_sets"]}
+        classes = {each["id"]: each.get("classes", ()) for each in document["image_sets"]}
         entries = []
         for cell in document["cells"]:
             images = image_sets[cell["image_set"]]
@@ -153,7 +183,7 @@ def _read(path: Path) -> list[Entry]:
             correct = np.unpackbits(bits, count=len(images)).astype(bool)
             if len(bits) != -(-len(images) // 8) or abs(correct.mean() - cell["accuracy"]) > 1e-6:
                 raise ValueError("a cell's accuracy does not match its images")
-            entries.append(Entry.of(images, correct, **cell))
+            entries.append(Entry.of(images, correct, classes[cell["image_set"]], **cell))
     except RobustcheckError:
         raise
     except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:

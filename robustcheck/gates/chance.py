@@ -19,7 +19,8 @@ def chance_p_value(clean: Metrics) -> float:
         return 1.0
     chance = 1 / count
     habits = clean.class_guesses / clean.class_guesses.sum()
-    variance = max(np.sum(share * (1 - share) / clean.class_sizes) for share in (chance, habits)) / count**2
+    sizes = clean.distinct_class_sizes
+    variance = max(np.sum(share * (1 - share) / sizes) for share in (chance, habits)) / count**2
     trials = chance * (1 - chance) / variance
     successes = clean.recall * trials
     return float(betainc(successes, trials - successes + 1, chance))
@@ -43,7 +44,9 @@ def refusal(clean: Metrics) -> str | None:
             "Likely causes: classes in another order than the model's outputs (give classes=), "
             "a wrong mean or std, untrained weights, or too few images to tell."
         )
+    distinct = round(float(np.sum(1 / clean.copies)))
+    images = f"{clean.images} images" + (f", {distinct} of them distinct," if distinct < clean.images else "")
     return (
-        f"clean balanced accuracy {clean.recall:.3f} on {clean.images} images is not clearly above chance "
+        f"clean balanced accuracy {clean.recall:.3f} on {images} is not clearly above chance "
         f"({1 / count:.3f}).\n{cause}"
     )

@@ -35,11 +35,14 @@ class Allowance:
         self._shares = _COUNTS_PER_CELL * cells
         self._holders: set[Hashable] = set()
 
-    def range(self, name: Hashable, found: int, seen: int, among: int, images: int) -> Range:
-        """`found` of `seen` were counted, out of `among`. The cell has `images`."""
+    def range(self, name: Hashable, found: int, seen: int, among: int, images: int, parts: int = 1) -> Range:
+        """`found` of `seen` were counted, out of `among`. The cell has `images`.
+
+        `parts` counts of one name split its share.
+        """
         if len(self._holders) < self._shares:
             self._holders.add(name)
-        tails = 2 * self._shares * max(1, len(looks(images)) - 1)
+        tails = 2 * parts * self._shares * max(1, len(looks(images)) - 1)
         return count_range(found, seen, among, ERROR / tails if name in self._holders else 0)
 
 

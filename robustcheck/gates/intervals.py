@@ -36,6 +36,10 @@ class Paired(NamedTuple):
         kept = np.minimum(first, second)
         return cls(len(first), float(kept.sum()), float((first - kept).sum()), float((second - kept).sum()))
 
+    def without_copies(self, copies: NDArray[np.int64]) -> Paired:
+        """The same shares of as many distinct images as would be as exact: Kish's effective sample size."""
+        return Paired(*(count / float(copies.mean()) for count in self))
+
     @property
     def drop(self) -> float:
         return (self.lost - self.gained) / self.images
@@ -82,7 +86,7 @@ class Paired(NamedTuple):
         return None
 
 
-def index_gap_p_value(*models: tuple[NDArray[Any], NDArray[Any]]) -> float:
+def index_gap_p_value(*models: tuple[NDArray[Any], NDArray[Any]], copies: Any = 1) -> float:
     """How likely two equally robust models are to show this gap in index, on the same images.
 
     Each gives its clean and its corrupted result for every image. This is the delta method, with a
@@ -92,6 +96,6 @@ def index_gap_p_value(*models: tuple[NDArray[Any], NDArray[Any]]) -> float:
     for clean, corrupted in models:
         indexes.append(corrupted.sum() / clean.sum())
         pulls.append((corrupted - indexes[-1] * clean) / clean.sum())
-    gap = abs(indexes[0] - indexes[1]) - 1 / min(clean.sum() for clean, _ in models)
-    spread = math.sqrt(np.square(pulls[0] - pulls[1]).sum())
+    gap = abs(indexes[0] - indexes[1]) - np.mean(copies) / min(clean.sum() for clean, _ in models)
+    spread = math.sqrt((copies * np.square(pulls[0] - pulls[1])).sum())
     return math.erfc(gap / max(spread, 1e-12) / math.sqrt(2)) if gap > 0 else 1.0

@@ -42,6 +42,7 @@ class Reference(NamedTuple):
     clean_loss: float | None = None
     weights_digest: str | None = None
     declaration_digest: str | None = None
+    code_digest: str | None = None
 
 
 class Comparison(NamedTuple):

@@ -14,8 +14,9 @@ from robustcheck.gates.outcomes import Outcomes
 class Metrics:
     """Precision, recall and F1 are plain means over the classes that have images."""
 
-    def __init__(self, outcomes: Outcomes, labels: Labels) -> None:
+    def __init__(self, outcomes: Outcomes, labels: Labels, copies: NDArray[np.int64] | None = None) -> None:
         self.outcomes = outcomes
+        self.copies = np.ones(outcomes.images, np.int64) if copies is None else copies[: outcomes.images]
         targets = labels.targets[: outcomes.images]
         self._count(outcomes.predicted == targets, targets, labels.names)
 
@@ -38,6 +39,11 @@ class Metrics:
     def class_guesses(self) -> NDArray[np.int64]:
         return self._per_class(self.outcomes.predicted)
 
+    @cached_property
+    def distinct_class_sizes(self) -> NDArray[np.float64]:
+        """How many distinct images each class is worth."""
+        return self.class_sizes**2 / np.bincount(self.targets, self.copies)[self.present]
+
     @property
     def hits(self) -> int:
         return int(self.correct.sum())
@@ -48,7 +54,8 @@ class Metrics:
 
     @property
     def accuracy_interval(self) -> Interval:
-        return proportion_interval(self.hits, self.images)
+        repeats = float(self.copies.mean())
+        return proportion_interval(self.hits / repeats, self.images / repeats)
 
     @cached_property
     def top5_accuracy(self) -> float:
@@ -111,7 +118,9 @@ class StoredMetrics(Metrics):
         correct: NDArray[np.bool_],
         targets: NDArray[np.int64],
         names: list[str],
+        copies: NDArray[np.int64],
     ) -> None:
+        self.copies = copies
         self._count(correct, targets, names)
         self.confusions = np.array(figures["confusions"])
         self.class_guesses = self._per_class(np.repeat(*self.confusions.T[1:]))

@@ -66,22 +66,32 @@ def borrowed(module: nn.Module, device: torch.device, layout: torch.memory_forma
 
     The module itself runs, not a copy: not every module can be copied, and its hooks must fire.
     """
-    modes = [(part, part.training) for part in module.modules()]
     tensors = [(tensor, tensor.data) for tensor in chain(module.parameters(), module.buffers())]
+    with in_eval_mode(module):
+        try:
+            for tensor, data in tensors:
+                tensor.data = data.to(
+                    device,
+                    torch.float32 if data.is_floating_point() else data.dtype,
+                    memory_format=layout if data.ndim == 4 else torch.preserve_format,
+                )
+            yield
+        finally:
+            for tensor, data in tensors:
+                tensor.data = data
+
+
+@contextmanager
+def in_eval_mode(*modules: nn.Module) -> Iterator[None]:
+    modes = {part: part.training for module in modules for part in module.modules()}
     try:
-        _switch(module, training=False)
-        for tensor, data in tensors:
-            tensor.data = data.to(
-                device,
-                torch.float32 if data.is_floating_point() else data.dtype,
-                memory_format=layout if data.ndim == 4 else torch.preserve_format,
-            )
+        for module in modules:
+            _switch(module, training=False)
         yield
     finally:
-        for tensor, data in tensors:
-            tensor.data = data
-        _switch(module, bool(modes) and modes[0][1])  # An overridden train() may have work to undo.
-        for part, training in modes:
+        for module in modules:
+            _switch(module, modes[module])  # An overridden train() may have work to undo.
+        for part, training in modes.items():
             part.training = training
 
 

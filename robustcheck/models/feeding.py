@@ -63,7 +63,7 @@ def overlapped[Item](
         with torch.cuda.stream(side):
             return item, prepare(item), side.record_event()
 
-    workers = min(8, os.cpu_count() or 1)
+    workers = min(8, os.process_cpu_count() or 1)
     batches = ahead(_pool(workers, None, os.getpid()), make, items, workers)
     behind: deque[tuple[Tensor, torch.cuda.Event]] = deque()
     try:

@@ -1,19 +1,31 @@
 """A model that is ready to run."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import xxhash
 from torch import Tensor, nn
 
+from robustcheck.data.decoding import Size
 from robustcheck.data.labels import Classes
+from robustcheck.models.devices import in_eval_mode
 from robustcheck.models.preprocessing import Preprocessing
 from robustcheck.models.spec import Model
+from robustcheck.models.weight_files import WeightFiles
+from robustcheck.usercode import code_digest, modules_in
 
 _PLAIN = (int, float, str, type(None))
+
+
+class Digests(NamedTuple):
+    """What tells a model from its namesakes on another machine."""
+
+    weights: str
+    code: str | None  # the user's own
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +43,10 @@ class LoadedModel:
     file_digest: str | None = None
     declaration: str | None = None  # a digest of the Model that it was loaded from
     origin: str | None = None  # Within one run, it names that very Model in every process.
+    files: WeightFiles | None = field(default=None, repr=False)
+    scores: str | None = None  # what the user says that they are
+    # For a user's checkpoint, which need not have been trained with its library's mean and std.
+    is_normalisation_assumed: bool = False
 
     @property
     def classes(self) -> list[str] | None:
@@ -38,8 +54,7 @@ class LoadedModel:
 
     def with_details(self, spec: Model) -> LoadedModel:
         steps = self.preprocessing
-        first = next((part for part in self.module.modules() if isinstance(part, nn.Conv2d)), None)
-        if first and first.in_channels == 1:
+        if spec.channels is None and _takes_grey(self.module, steps.with_details(spec).input_size):
             steps = replace(steps, channels="grey")
         return replace(
             self,
@@ -47,7 +62,13 @@ class LoadedModel:
             preprocessing=steps.with_details(spec),
             class_aliases=[(name,) for name in spec.classes] if spec.classes else self.class_aliases,
             num_classes=spec.num_classes,
+            scores=spec.scores,
+            is_normalisation_assumed=bool(spec.is_published and spec.checkpoint and not spec.mean),
         )
+
+    def helpers(self) -> list[nn.Module]:
+        """Modules that its code reaches, and that are none of its layers."""
+        return [] if self.thread_safe else modules_in(self.module)
 
     def state(self) -> object:
         """What can be seen of its behaviour from outside: its weights, layers, hooks and plain settings."""
@@ -65,8 +86,39 @@ class LoadedModel:
         ]
         return self.weights_digest(), layers
 
+    def digests(self) -> Digests:
+        return Digests(
+            self.weights_digest(), None if self.thread_safe else code_digest(self.module, numbers=True)
+        )
+
     def weights_digest(self) -> str:
-        return self.file_digest or tensors_digest(chain(self.module.parameters(), self.module.buffers()))
+        return self.file_digest or tensors_digest(weights_of(self.module, *self.helpers()))
+
+
+def weights_of(*modules: nn.Module) -> Iterator[Tensor]:
+    return (tensor for each in modules for tensor in chain(each.parameters(), each.buffers()))
+
+
+class _Arrived(BaseException):
+    pass
+
+
+def _takes_grey(module: nn.Module, size: Size | None) -> bool:
+    """A first convolution of one channel says so, unless colour images reach it with one channel too."""
+    first = next((part for part in module.modules() if isinstance(part, nn.Conv2d)), None)
+    if first is None or first.in_channels != 1:
+        return False
+
+    def stop(_: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+        raise _Arrived(inputs[0].shape[:2])
+
+    colour = torch.zeros(2, 3, *(size or (32, 32)), device=first.weight.device)
+    with suppress(Exception), first.register_forward_pre_hook(stop), in_eval_mode(module), torch.no_grad():
+        try:
+            module(colour)
+        except _Arrived as arrived:
+            return bool(arrived.args[0] != (2, 1))
+    return True
 
 
 def tensors_digest(tensors: Iterable[Tensor]) -> str:

@@ -3,7 +3,9 @@
 import copy
 import inspect
 import math
+from dataclasses import replace
 from http.client import HTTPException
+from types import FunctionType
 from typing import Any
 
 import torch
@@ -17,18 +19,43 @@ from robustcheck.models.loaded import LoadedModel
 from robustcheck.models.preprocessing import Preprocessing, pair
 from robustcheck.models.runtimes import Function, load_onnx
 from robustcheck.models.spec import Model
+from robustcheck.models.weight_files import WeightFiles
 from robustcheck.settings import Settings
+from robustcheck.usercode import is_library_class
 
 
 def load_model(spec: Model, settings: Settings, device: torch.device) -> LoadedModel:
+    files = WeightFiles(spec.files(settings))
     # Initialising weights draws from the global generator, which is the user's.
     with torch.random.fork_rng(devices=[]):
         model = _build(spec, settings, device)
+    _set_transform_input(spec, model.module)
     if spec.checkpoint is not None:
         load_checkpoint(model.module, settings.path(spec.checkpoint), spec.name, spec.checkpoint_key)
     if spec.is_published:
         make_ready(model.module)
-    return model.with_details(spec)
+    return replace(model.with_details(spec), files=files)
+
+
+def _set_transform_input(spec: Model, module: Any) -> None:
+    """GoogLeNet and Inception normalise a second time if they were built with torchvision's weights."""
+    # A module or a builder of the user's own has said which it is.
+    is_builder = isinstance(spec.source, FunctionType | type) and is_library_class(spec.source)
+    is_open = spec.scheme == "torchvision" or is_builder
+    has_setting = is_open and isinstance(getattr(module, "transform_input", None), bool)
+    if has_setting and spec.transform_input is not None:
+        module.transform_input = spec.transform_input
+    elif has_setting and spec.checkpoint is not None:
+        raise RobustcheckError(
+            f"A checkpoint does not say whether {spec.name} normalises its input once more. Give "
+            "transform_input=True if yours was fine-tuned from torchvision's weights, and otherwise "
+            "transform_input=False."
+        )
+    elif spec.transform_input is not None:
+        raise RobustcheckError(
+            f"Only torchvision:googlenet and torchvision:inception_v3 take transform_input=, and {spec.name} "
+            "is neither. Leave it out."
+        )
 
 
 def _build(spec: Model, settings: Settings, device: torch.device) -> LoadedModel:

@@ -1,7 +1,7 @@
 """How images are prepared for a model: framed before corruption, enlarged and normalised after."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import lru_cache
 from typing import Any
 
@@ -24,12 +24,20 @@ class Preprocessing:
     resize: int | Size | None = None
     interpolation: str = "bilinear"
     channels: str = "rgb"
+    bit_depth: int | None = None  # of files with more than 8 bits
+    # Whether small images, which are corrupted as they are, get the resize and crop, or are stretched.
+    frames_small_images: bool = False
 
     @classmethod
     def from_record(cls, record: dict[str, Any]) -> Preprocessing:
         """JSON has lists for its tuples."""
         fields: dict[str, Any] = {key: tuple(v) if isinstance(v, list) else v for key, v in record.items()}
         return cls(**fields)
+
+    def record(self) -> dict[str, Any]:
+        """Later fields stay out unless they are set, so that stored files keep their format."""
+        later = ("bit_depth", "frames_small_images")
+        return {key: value for key, value in asdict(self).items() if value or key not in later}
 
     @property
     def framing(self) -> Framing | None:
@@ -53,8 +61,9 @@ class Preprocessing:
                 f"{spec.name} cannot crop {size} from resize={resize}. Give a smaller crop=."
             )
         given: dict[str, Any] = {
-            field: getattr(spec, field) for field in ("mean", "std", "interpolation", "channels")
+            field: getattr(spec, field) for field in ("mean", "std", "interpolation", "channels", "bit_depth")
         }
+        given["frames_small_images"] = bool(spec.resize or spec.crop)
         return replace(self, input_size=size, resize=resize, **{k: v for k, v in given.items() if v})
 
     def _resize_for(self, size: Size | None) -> int | Size | None:
@@ -83,15 +92,23 @@ class Preprocessing:
             if self.channels == "bgr"
             else images
         ).float()
-        if self.input_size and images.shape[2:] != self.input_size:
-            if self.interpolation == "nearest":
-                batch = interpolate(batch, self.input_size, mode="nearest-exact")
-            else:
-                # antialias=True selects Pillow's kernels, which models are trained with.
-                batch = interpolate(batch, self.input_size, mode=self.interpolation, antialias=True)
-                batch.clamp_(0, 255)
+        if self.frames_small_images and (framing := self.framing):
+            size, (top, left) = framing.layout(pair(images.shape[2:]))
+            batch = self._resized(batch, size)[
+                ..., top : top + framing.crop[0], left : left + framing.crop[1]
+            ]
+        elif self.input_size:
+            batch = self._resized(batch, self.input_size)
         mean, std = _on_device(tuple(self.mean), tuple(self.std), batch.device)
         return batch.div_(255).sub_(mean[: batch.shape[1]]).div_(std[: batch.shape[1]])
+
+    def _resized(self, batch: Tensor, size: Size) -> Tensor:
+        if batch.shape[2:] == size:
+            return batch
+        if self.interpolation == "nearest":
+            return interpolate(batch, size, mode="nearest-exact")
+        # antialias=True selects Pillow's kernels, which models are trained with.
+        return interpolate(batch, size, mode=self.interpolation, antialias=True).clamp_(0, 255)
 
 
 @lru_cache(maxsize=64)

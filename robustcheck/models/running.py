@@ -12,15 +12,16 @@ from torch import Tensor
 
 from robustcheck.data.decoding import Size
 from robustcheck.data.store import Pixels
+from robustcheck.data.synthetic import synthetic_images
 from robustcheck.digests import digest
 from robustcheck.errors import RobustcheckError
-from robustcheck.models.devices import borrowed, computing_in, true_fp32
+from robustcheck.models.devices import borrowed, computing_in, in_eval_mode, true_fp32
 from robustcheck.models.feeding import ahead, lane_pool, overlapped
 from robustcheck.models.loaded import LoadedModel
 from robustcheck.models.outputs import agree, near_ties, scores_in
 from robustcheck.models.runtimes import Function, OnnxModel, onnx_runtime
-from robustcheck.models.standins import TRACED_IMAGES, StandIn, best_stand_in
-from robustcheck.models.tracing import Opaque, Trace, has_hooks, trace
+from robustcheck.models.standins import TRACED_IMAGES, StandIn, best_stand_in, missing_library
+from robustcheck.models.tracing import Opaque, Trace, has_hooks, require_no_branch, trace
 from robustcheck.seeding import seeded
 
 Change = Callable[[Tensor], Tensor]
@@ -51,6 +52,7 @@ class Runner:
                 f"{model.name} runs at the precision that it was exported with. Leave out --robust-precision."
             )
         self._model = model
+        self._working_size = size
         self._size = model.preprocessing.input_size or size
         self.device = device
         self._seed = seed
@@ -59,6 +61,7 @@ class Runner:
         self._largest_batch = _LARGEST_BATCH
         self._lock = threading.Lock()
         self._trace: Trace | None = None
+        self._is_proven = False
         self._stand_in: StandIn | None = None
         self._spent, self._ran = 0.0, 0  # seconds and images
         self._has_looked = False
@@ -66,6 +69,7 @@ class Runner:
         self.opacity: str | None = None  # why it cannot be known again in another run
         self.allowed: NDArray[np.int64] | None = None  # the outputs that may answer, if not all
         self.forms: set[str] = set()  # what has given its scores
+        self.speed_advice: str | None = None
 
     def identity(self) -> str | None:
         """The same for models that are shown to do the same to an image."""
@@ -87,6 +91,9 @@ class Runner:
     def scores(self, images: Pixels, places: Places, change: Change | None = None) -> Generator[Tensor]:
         """Yield the scores of `change(images[places])` in order, a batch at a time. Close it when done."""
         in_sight = 0.0
+        if self._trace and not self._is_proven:
+            with self._holding():
+                self._proven()
         while len(places):
             if self._pays(in_sight, len(places)):
                 self._find_stand_in(images, places, change)
@@ -131,6 +138,7 @@ class Runner:
             true_fp32(device),
             seeded(device, self._seed),
             borrowed(self._model.module, device, self._layout),
+            in_eval_mode(*self._model.helpers()),
         ):
             yield
 
@@ -142,10 +150,12 @@ class Runner:
             self.opacity = "it is a function" if isinstance(self._model.module, Function) else "it has hooks"
             return None
         largest = self._largest(torch.get_num_threads())
-        noise = np.random.default_rng(0).integers(0, 256, (TRACED_IMAGES, 3, *self._size), np.uint8)
         try:
+            inputs = self._inputs(synthetic_images(self._working_size)[: 2 * TRACED_IMAGES], None)
             with computing_in(self.device, self._precision):
-                self._trace = trace(self._model.module, self._inputs(noise, None), largest)
+                self._trace = trace(
+                    self._model.module, inputs[:TRACED_IMAGES], inputs[TRACED_IMAGES:], largest
+                )
         except Opaque as reason:
             if isinstance(reason.__cause__, RuntimeError) and self._layout == torch.channels_last:
                 self._layout = torch.contiguous_format
@@ -154,6 +164,18 @@ class Runner:
                         self._layout = torch.channels_last
                 return self._trace
             self.opacity = str(reason)
+        return self._trace
+
+    def _proven(self) -> Trace | None:
+        """The trace, if no image can leave it. Outcomes are stored only then, so a rerun skips this."""
+        if (traced := self._traced()) and traced.has_own_code and not self._is_proven:
+            inputs = self._inputs(synthetic_images(self._working_size)[:TRACED_IMAGES], None)
+            try:
+                with computing_in(self.device, "fp32"):
+                    require_no_branch(self._model.module, inputs)
+            except Opaque as reason:
+                self.distrust(str(reason))
+        self._is_proven = True
         return self._trace
 
     def _lanes(self, threads: int, standing_in: bool) -> int:
@@ -232,14 +254,16 @@ class Runner:
         return scores
 
     def _standing_in(self, stand_in: StandIn, inputs: Tensor, first: bool) -> Tensor:
-        """The module itself scores each pass's first images, and any whose answer rounding could change."""
+        """The module itself scores two images of each pass, and any whose answer rounding could change."""
         try:
             scores = stand_in.forward(inputs.clone()).view(len(inputs), -1)
         except Exception:  # It was tried on one size of batch only.
             self._stand_in = None
             raise _Restart from None
         doubtful = near_ties(scores, self.allowed)
-        doubtful[: TRACED_IMAGES * first] = True
+        if first:  # What a corruption does to a model shows first at the ends of the range.
+            levels = inputs.mean((1, 2, 3))
+            doubtful[[int(levels.argmin()), int(levels.argmax())]] = True
         if not doubtful.any():
             return scores
         with self._lock:
@@ -263,7 +287,7 @@ class Runner:
     def _find_stand_in(self, images: Pixels, places: Places, change: Change | None) -> None:
         self._has_looked = True
         with self._holding():
-            if not (traced := self._traced()):
+            if not (traced := self._proven()):
                 return
             lanes = self._lanes(threads := torch.get_num_threads(), True)
             size = self._batch_size(len(images) * lanes, lanes, threads // lanes)
@@ -278,3 +302,4 @@ class Runner:
 
             with lane_pool(lanes) as pool:
                 self._stand_in = pool.submit(look).result()
+        self.speed_advice = None if self._stand_in else missing_library()

@@ -5,14 +5,16 @@ from collections.abc import Callable, Sequence, Sized
 from dataclasses import KW_ONLY, dataclass
 from math import isfinite
 from os import PathLike
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from typing import Any
 
 from robustcheck.errors import RobustcheckError, unknown, whole_number
+from robustcheck.files import without_folders
 from robustcheck.settings import Settings, StrPath
 
 SCHEMES = ("timm", "torchvision", "hf", "zoo")
 CHANNELS = ("rgb", "bgr", "grey")
+SCORES = ("logits", "probabilities")
 INTERPOLATIONS = ("bilinear", "bicubic", "nearest")
 
 
@@ -40,6 +42,9 @@ class Model:
     interpolation: str | None = None
     mean: float | Sequence[float] | None = None
     std: float | Sequence[float] | None = None
+    bit_depth: int | None = None
+    scores: str | None = None
+    transform_input: bool | None = None
 
     def __post_init__(self) -> None:
         self._check_source()
@@ -53,6 +58,10 @@ class Model:
             )
         if self.interpolation not in (None, *INTERPOLATIONS):
             raise unknown("interpolation", self.interpolation, INTERPOLATIONS)
+        if self.scores not in (None, *SCORES):
+            raise unknown("value for scores:", self.scores, SCORES)
+        if not isinstance(self.transform_input, bool | None):
+            raise RobustcheckError(f"transform_input must be True or False, got {self.transform_input!r}.")
         self._tidy_numbers()
         self._tidy_classes()
 
@@ -101,6 +110,17 @@ class Model:
         """What follows the scheme."""
         return str(self.source).partition(":")[2]
 
+    def files(self, settings: Settings) -> list[Path]:
+        """Those that its weights come from. They need not exist."""
+        if self.checkpoint is not None or self.scheme == "onnx":
+            return [settings.path(self.checkpoint or self.source)]
+        if self.scheme == "hf" or (self.scheme == "timm" and self.title.startswith("local-dir:")):
+            folder = settings.path(self.title.removeprefix("local-dir:"))
+            return sorted(
+                each for each in folder.glob("*") if each.suffix in (".safetensors", ".bin", ".pth")
+            )
+        return []
+
     def declaration(self, settings: Settings) -> dict[str, Any]:
         """What it says of the model, as plain values. Files count by their paths, and code does not."""
         plain = {key: value for key, value in vars(self).items() if key not in ("source", "predict", "name")}
@@ -119,6 +139,10 @@ class Model:
         for field in ("mean", "std"):
             if (value := getattr(self, field)) is not None:
                 self._set(field, _per_channel(field, value))
+        if self.bit_depth is not None:
+            self._set("bit_depth", depth := whole_number("bit_depth", self.bit_depth, least=8))
+            if depth > 16:
+                raise RobustcheckError(f"bit_depth must be from 8 to 16, got {depth}.")
 
     def _tidy_classes(self) -> None:
         if self.num_classes is not None:
@@ -161,7 +185,8 @@ def as_model(model: object) -> Model:
 
 def _default_name(source: Any) -> str:
     if isinstance(source, str | PathLike):
-        return PurePath(source).name if str(source).lower().endswith(".onnx") else str(source)
+        is_file = str(source).lower().endswith(".onnx")
+        return PurePath(source).name if is_file else without_folders(str(source))
     source = getattr(source, "func", source)  # functools.partial
     return str(getattr(source, "__name__", type(source).__name__))
 

@@ -1,21 +1,22 @@
 """Faster forms of a module for a CPU. One stands in only if it agrees with the module and beats it."""
 
-import tempfile
+import logging
 import time
-import warnings
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from pathlib import Path
+from importlib.util import find_spec
 
 import torch
 from torch import Tensor, nn
 
+from robustcheck.errors import installing
 from robustcheck.models import winograd
 from robustcheck.models.fusing import fused, staged
-from robustcheck.models.outputs import agree, scores_in
+from robustcheck.models.outputs import agree
 from robustcheck.models.runtimes import OnnxModel, onnx_runtime
-from robustcheck.models.tracing import Trace, twin_of
+from robustcheck.models.tracing import Trace, exportable
+from robustcheck.scratch import scratch_folder
 
 Forward = Callable[[Tensor], Tensor]
 
@@ -72,28 +73,32 @@ def _fused(module: nn.Module, traced: Trace, inputs: Tensor, threads: int) -> St
     return StandIn("fused graph", staged(fused(traced.graph, TRACED_IMAGES), len(inputs)), appetite=4)
 
 
-class _Scores(nn.Module):
-    def __init__(self, module: nn.Module) -> None:
-        super().__init__()
-        self.module = module
-
-    def forward(self, images: Tensor) -> Tensor:
-        return scores_in(self.module(images), images.shape[0], "it")
-
-
 def _exported(module: nn.Module, traced: Trace, inputs: Tensor, threads: int) -> StandIn:
     onnx_runtime()
-    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
-        path = Path(folder) / "model.onnx"
-        # The newer exporter takes ten times as long, which a short gate would never win back.
+    with scratch_folder() as folder, exportable(module) as scorer, _quiet("torch.onnx"):
         torch.onnx.export(
-            _Scores(twin_of(module)).eval(),
+            scorer,
             (inputs[:TRACED_IMAGES].contiguous(),),
-            str(path),
-            dynamo=False,
-            input_names=["images"],
-            dynamic_axes={"images": {0: "count"}},
+            path := folder / "model.onnx",
+            dynamic_shapes=({0: torch.export.Dim.DYNAMIC},),
+            optimize=False,  # ONNX Runtime does that again as it loads the file.
+            verbose=False,
         )
-        return StandIn(
-            "ONNX Runtime", OnnxModel(path, inputs.device, threads).forward, layout=torch.contiguous_format
-        )
+        session = OnnxModel(path, inputs.device, threads)
+    return StandIn("ONNX Runtime", session.forward, layout=torch.contiguous_format)
+
+
+@contextmanager
+def _quiet(name: str) -> Iterator[None]:
+    level = (logger := logging.getLogger(name)).level
+    logger.setLevel(logging.CRITICAL)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
+
+
+def missing_library() -> str | None:
+    """What the ONNX Runtime stand-in needs and lacks, with the way to get it."""
+    package = next((name for name in ("onnxruntime", "onnxscript") if find_spec(name) is None), None)
+    return package and f"With {package}, a run like this one is often faster. {installing(package, 'onnx')}"

@@ -5,12 +5,13 @@ and globals led to it. So it tells whether two modules are the same, and it can 
 """
 
 import copy
-import inspect
+import io
 import operator
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+import threading
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, redirect_stderr, suppress
 from dataclasses import dataclass
-from itertools import chain
 from typing import Any
 
 import torch
@@ -19,12 +20,15 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from robustcheck.digests import digest
-from robustcheck.models.loaded import tensors_digest
+from robustcheck.models.loaded import tensors_digest, weights_of
 from robustcheck.models.outputs import agree, scores_in
+from robustcheck.usercode import code_digest, is_library_class, is_library_module
 
-_LIBRARIES = ("torch", "torchvision", "timm", "transformers")
 # Ways to a tensor's values that pass by the dispatcher.
 _EXITS = {"numpy", "tolist", "data_ptr", "untyped_storage", "storage", "__array__", "__dlpack__", "__repr__"}
+_BY_VALUE = "its steps depend on a tensor's values"
+# torch.export changes settings of the whole process.
+_EXPORTING = threading.RLock()
 
 
 class Opaque(BaseException):
@@ -37,6 +41,7 @@ class Trace:
 
     graph: fx.GraphModule
     digest: str
+    has_own_code: bool
 
 
 def has_hooks(module: nn.Module) -> bool:
@@ -44,32 +49,38 @@ def has_hooks(module: nn.Module) -> bool:
     return bool(everywhere) or any(p._forward_hooks or p._forward_pre_hooks for p in module.modules())
 
 
-def twin_of(module: nn.Module) -> nn.Module:
+def _twin_of(module: nn.Module) -> nn.Module:
     """A copy that shares the weights. Whatever running it leaves behind does not reach the user's object."""
-    return copy.deepcopy(module, {id(each): each for each in chain(module.parameters(), module.buffers())})
+    return copy.deepcopy(module, {id(each): each for each in weights_of(module)})
 
 
-def trace(module: nn.Module, inputs: Tensor, batch: int = 0) -> Trace:
-    """Raises `Opaque`, with the reason, if it cannot be traced. It gets up to `batch` images."""
+def trace(module: nn.Module, inputs: Tensor, others: Tensor, batch: int) -> Trace:
+    """Raises `Opaque`, with the reason, if it cannot be traced.
+
+    `others` are unlike `inputs`, and a multiple of their number. The module gets up to `batch` images.
+    """
     if has_hooks(module):
         raise Opaque("it has hooks")
     try:
-        twin = twin_of(module)
-        own = [part for part in twin.modules() if _is_own(type(part))]
-        before = _mark([*map(vars, own)])
+        twin, has_own_code = _twin_of(module), not is_library_module(module)
+        own = [vars(part) for part in twin.modules() if not is_library_class(type(part))]
+        before = _mark(own)
         recorder = _Recorder(given := inputs.clone())
         with _Exits(), recorder:
             scores = scores_in(twin(given), len(given), "it")
-        if _mark([*map(vars, own)]) != before:
+        if _mark(own) != before:
             raise Opaque("it keeps state between calls")
         graph = recorder.finish(scores)
-        if not agree(graph(inputs.clone()), scores):
-            raise Opaque("part of its work is done outside torch")
-        if own and not _is_same_in_a_batch(twin, inputs, scores, batch):
+        # On the traced images, a result from outside would pass for a constant.
+        for part in others.split(len(inputs)) if has_own_code else ():
+            if not agree(graph(part.clone()), scores_in(twin(part.clone()), len(part), "it")):
+                raise Opaque("part of its work is done outside torch")
+        if has_own_code and not _is_same_in_a_batch(twin, inputs, scores, batch):
             raise Opaque("its scores depend on the size of the batch")
-        # The source covers branches that a trace on so few images does not take.
-        sources = [_source(kind) for kind in dict.fromkeys(map(type, own))]
-        return Trace(graph, digest(graph.code, tensors_digest(recorder.tensors.values()), sources))
+        # The weights that it did not read and the code that it did not run count too.
+        tensors = {id(each): each for each in (*recorder.tensors.values(), *weights_of(module))}
+        parts = graph.code, tensors_digest(tensors.values()), has_own_code and code_digest(module)
+        return Trace(graph, digest(*parts), has_own_code)
     except Exception as error:  # If the module itself is at fault, its pass will say so.
         raise Opaque(f"tracing it raised {type(error).__name__}") from error
 
@@ -84,38 +95,49 @@ def _is_same_in_a_batch(module: nn.Module, inputs: Tensor, scores: Tensor, batch
     return True
 
 
-def surroundings(module: nn.Module) -> object:
-    """Changes with the methods and lists of a module, and the globals that its own methods name.
-
-    A trace costs too much to repeat for every test. This tells when one is due.
-    """
-    kinds = dict.fromkeys(base for part in module.modules() for base in type(part).__mro__)
-    methods = {each: kind for kind in kinds for each in vars(kind).values() if inspect.isfunction(each)}
-    named = [
-        [method.__globals__.get(name) for name in method.__code__.co_names]
-        for method, kind in methods.items()
-        if _is_own(kind)
-    ]
-    attributes = [{**vars(part), "training": None} for part in module.modules() if _is_own(type(part))]
-    return [*methods], _mark(named), _mark(attributes)
-
-
-def _is_own(kind: type) -> bool:
-    return kind.__module__.partition(".")[0] not in _LIBRARIES
-
-
 def _mark(value: object, depth: int = 4) -> object:
     if isinstance(value, list | tuple | dict | set) and depth:
         return [_mark(item, depth - 1) for item in (value.values() if isinstance(value, dict) else value)]
-    if isinstance(value, Tensor) and not value.is_inference():
-        return id(value), value._version
     return repr(value) if isinstance(value, int | float | str) else id(value)
 
 
-def _source(kind: type) -> str:
-    with suppress(OSError, TypeError):
-        return inspect.getsource(kind)
-    return ""
+def require_no_branch(module: nn.Module, inputs: Tensor) -> None:
+    """Trace it with tensors that have no values, which no branch on one can get past. Raises `Opaque`."""
+    from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
+
+    try:
+        with exportable(module) as scorer:
+            torch.export.export(scorer, (inputs,))
+    except GuardOnDataDependentSymNode:
+        raise Opaque(_BY_VALUE) from None
+    except Exception as error:
+        raise Opaque(f"torch.export raised {type(error).__name__} on it") from error
+
+
+@contextmanager
+def exportable(module: nn.Module) -> Iterator[nn.Module]:
+    """A copy that gives only scores. Exporters print and warn about failures that are expected here."""
+    cudnn: Any = torch.backends.cudnn
+    with _EXPORTING, redirect_stderr(io.StringIO()), warnings.catch_warnings(action="ignore"):
+        before = cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision
+        try:
+            # torch.export reads the older switch for TF32, which raises where the newer ones differ from it.
+            try:
+                cudnn.allow_tf32  # noqa: B018
+            except RuntimeError:
+                cudnn.conv.fp32_precision = cudnn.rnn.fp32_precision = "tf32"
+            yield _Scores(_twin_of(module))
+        finally:
+            cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision = before
+
+
+class _Scores(nn.Module):
+    def __init__(self, module: nn.Module) -> None:
+        super().__init__()
+        self.module, self.training = module, False
+
+    def forward(self, images: Tensor) -> Tensor:
+        return scores_in(self.module(images), images.shape[0], "it")
 
 
 class _Exits(TorchFunctionMode):
@@ -142,6 +164,9 @@ class _Recorder(TorchDispatchMode):
             func, dict(zip((each.name for each in func._schema.arguments), args, strict=False)) | kwargs
         )
         result = func(*args, **kwargs)
+        # In inference mode, an operation such as bool() arrives whole, without the tags of its parts.
+        if isinstance(result, bool | int | float | complex):
+            raise Opaque(_BY_VALUE)
         if isinstance(result, Tensor):
             self._nodes[id(result)] = result, node
             node.meta["shape"] = result.shape
@@ -159,7 +184,7 @@ class _Recorder(TorchDispatchMode):
             each is None or each.dtype in (torch.int32, torch.int64) for each in given["indices"]
         )
         if not by_position and tags & {"data_dependent_output", "dynamic_output_shape"}:
-            raise Opaque("its steps depend on a tensor's values")
+            raise Opaque(_BY_VALUE)
         # Attention counts as random for the sake of its dropout.
         if "nondeterministic_seeded" in tags and ("attention" not in str(func) or given.get("dropout_p")):
             raise Opaque("it draws random numbers")
@@ -171,7 +196,7 @@ class _Recorder(TorchDispatchMode):
             raise Opaque("it keeps state between calls")
 
     def _is_kept(self, tensor: Tensor) -> bool:
-        return any(torch._C._is_alias_of(tensor, kept) for kept in self.tensors.values())  # type: ignore[attr-defined]
+        return any(tensor.untyped_storage() is kept.untyped_storage() for kept in self.tensors.values())
 
     def _node(self, value: Any) -> Any:
         if not isinstance(value, Tensor):

@@ -15,11 +15,13 @@ from robustcheck.plugin.fixtures import (
     robustness_summary,
 )
 from robustcheck.plugin.generation import Generator
+from robustcheck.plugin.markers import MarkerCheck
 from robustcheck.plugin.options import pytest_addoption
 from robustcheck.plugin.project import PROJECT, Project
 from robustcheck.plugin.recording import Recorder
 from robustcheck.plugin.reporter import Reporter
 from robustcheck.plugin.selection import Selector
+from robustcheck.plugin.starting import pytest_load_initial_conftests, pytest_sessionstart
 from robustcheck.plugin.workers import Foreman
 
 __all__ = [
@@ -29,6 +31,8 @@ __all__ = [
     "_robust_point",
     "_robust_study",
     "pytest_addoption",
+    "pytest_load_initial_conftests",
+    "pytest_sessionstart",
     "robust_data",
     "robust_model",
     "robustness",
@@ -44,7 +48,8 @@ def pytest_configure(config: pytest.Config) -> None:
         "declare the grid of models, corruptions and severities for the robustness fixtures.",
     )
     project = config.stash[PROJECT] = Project(config)
-    selector, foreman = Selector(project), Foreman(config)
+    markers, foreman = MarkerCheck(project), Foreman(config)
+    selector = Selector(project, markers)
     reporter = Reporter(project, selector, foreman)
-    for part in (Generator(project), selector, Recorder(project, selector), reporter, foreman):
+    for part in (Generator(project), markers, selector, Recorder(project, selector), reporter, foreman):
         config.pluginmanager.register(part, f"robustcheck-{type(part).__name__.lower()}")

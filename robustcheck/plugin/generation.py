@@ -58,7 +58,8 @@ class Generator:
     def _parametrize(self, metafunc: pytest.Metafunc) -> None:
         from robustcheck.evaluation.grid import declare_grid, declare_models
 
-        marked = _merged_marks(metafunc.definition)
+        marked = _merged_marks(node := metafunc.definition)
+        self._project.marks_read[node.parent, node.name] = {*map(id, node.iter_markers("robustcheck"))}
         given = {**self._project.configuration.defaults, **marked}
         if STUDY in metafunc.fixturenames:
             self._parametrize_study(metafunc, marked, given)

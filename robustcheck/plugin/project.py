@@ -25,6 +25,8 @@ class Project:
     def __init__(self, config: pytest.Config) -> None:
         self.config = config
         self.has_gates = False
+        # By test function, the ids of the markers that its tests were made from.
+        self.marks_read: dict[tuple[object, str], set[int]] = {}
         self._designs: dict[str, Design] = {}
         self.studies: dict[Design, StudyRun] = {}
 
@@ -67,6 +69,15 @@ class Project:
     def is_dry(self) -> bool:
         return bool(self.config.getoption("collectonly") or self.config.getoption("setuponly", False))
 
+    @property
+    def is_whole_suite(self) -> bool:
+        config = self.config
+        is_narrowed = any(
+            config.getoption(name, None)
+            for name in ("markexpr", "keyword", "deselect", "ignore", "ignore_glob")
+        )
+        return config.args_source != pytest.Config.ArgsSource.ARGS and not is_narrowed
+
     def withdraw_report(self) -> None:
         if not self.is_dry:
             with suppress(RobustcheckError):  # Checking or writing the report meets it again.
@@ -84,10 +95,12 @@ class Project:
 
         return self.studies.setdefault(design, StudyRun(self.run, design))
 
-    def rerun_command(self, item: pytest.Item) -> str:
+    def rerun_command(self, item: pytest.Item, is_comparing: bool) -> str:
         """Runs one test as this run did."""
         options = [f"--robust-data={name}={path}" for name, path in self.config.getoption("robust_data_path")]
         for key in ("seed", "limit", "device", "precision", "baseline", "cache_dir", "results"):
+            if key == "baseline" and not is_comparing:  # Alone, that test would leave it unused.
+                continue
             if (value := self.config.getoption(f"robust_{key}")) is not None:
                 options.append(f"--robust-{key.replace('_', '-')}={value}")
         path = os.path.relpath(item.path, self.config.invocation_params.dir)

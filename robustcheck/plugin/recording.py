@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 # The report's attribute. It holds one JSON string, which crosses from an xdist worker unharmed.
 ENTRY = "robustcheck_entry"
+# Of a test that raised nothing: "passed" is only for one that held a figure against something.
+_OUTCOME = pytest.StashKey[str]()
 
 
 class Recorder:
@@ -38,10 +40,26 @@ class Recorder:
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None]:
         __tracebackhide__ = True
         yield
+        given, study = [each for _, each in item.stash.get(JUDGED, [])], item.stash.get(STUDIED, None)
+        if not (given or study):
+            return
+        from robustcheck.usercode import can_fail
+
+        read = [each for each in given if each.was_read]
+        is_checked = any(each.checks for each in given)
+        is_asserted = (
+            not is_checked
+            and bool(read or (study and study.entries))
+            and can_fail(getattr(item, "obj", None))
+        )
+        is_saving = self._project.run.settings.save_baseline is not None
+        item.stash[_OUTCOME] = "passed" if is_checked or is_asserted else "saved" if is_saving else "measured"
         # A test that read no figure must still not pass on images that cannot be read.
-        for _, judged in item.stash.get(JUDGED, []):
-            judged.finish()
-        if study := item.stash.get(STUDIED, None):
+        for each in given:
+            each.finish()
+        for each in read if is_asserted else []:
+            each.subject.require_index()
+        if study:
             study.sweeps  # noqa: B018
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
@@ -50,12 +68,8 @@ class Recorder:
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
         error = call.excinfo
-        if (
-            error
-            and error.errisinstance(RobustcheckError)
-            and hasattr(report, "wasxfail")
-            and GRID in parameters(item)
-        ):
+        is_expected = error and hasattr(report, "wasxfail") and GRID in parameters(item)
+        if error and is_expected and (error.errisinstance(RobustcheckError) or _is_at_chance(item)):
             # xfail expects a bound to fail. Here nothing was measured.
             report.outcome = "failed"
             del report.wasxfail
@@ -72,7 +86,10 @@ class Recorder:
                 self._first = False
                 entry.update(expected=self._selector.expected, notes=self._selector.notes)
             if report.failed and hasattr(report.longrepr, "addsection"):
-                report.longrepr.addsection("rerun", self._project.rerun_command(item))  # type: ignore[union-attr]
+                command = self._project.rerun_command(item, _is_comparing(item))
+                report.longrepr.addsection("rerun", command)  # type: ignore[union-attr]
+            if report.passed:
+                entry["outcome"] = item.stash.get(_OUTCOME, "measured")
             if error:
                 entry["message"] = (str(error.value).splitlines() or [error.typename])[0]
             setattr(report, ENTRY, json.dumps(entry))
@@ -88,3 +105,14 @@ class Recorder:
         # record_property would warn under the default JUnit family.
         item.user_properties += [pair for _, each in judged for pair in properties(each).items()]
         return self._journal.entry(judged)
+
+
+def _is_comparing(item: pytest.Item) -> bool:
+    """By its code, since a test that failed may not have got that far."""
+    from robustcheck.usercode import names_in
+
+    return "check_baseline" in names_in(getattr(item, "obj", None))
+
+
+def _is_at_chance(item: pytest.Item) -> bool:
+    return any(each.was_read and each.subject.refusal for _, each in item.stash.get(JUDGED, []))

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from robustcheck.errors import RobustcheckError
+from robustcheck.errors import RobustcheckError, unused_baseline
 from robustcheck.plugin.project import Project
 from robustcheck.plugin.recording import ENTRY
 from robustcheck.plugin.selection import Selector
@@ -24,7 +24,7 @@ class Reporter:
         self._config = project.config
         self._selector = selector
         self._foreman = foreman
-        self._results = Results()
+        self._results = Results(project.root)
         self._errors: list[str] = []
         self._document: Record | None = None
         self._closing: list[str] = []
@@ -52,7 +52,11 @@ class Reporter:
         self._selector.notes = entry.get("notes", self._selector.notes)
         for part in entry.get("parts", [entry]):
             self._results.add(part)
-        outcome = "xfailed" if report.skipped and hasattr(report, "wasxfail") else report.outcome
+        outcome = (
+            "xfailed"
+            if report.skipped and hasattr(report, "wasxfail")
+            else entry.get("outcome", report.outcome)
+        )
         message = entry.get("message") or (report.longreprtext if report.failed else None)
         self._results.add_test(report.nodeid, outcome, message, entry.get("judged", []))
 
@@ -76,20 +80,47 @@ class Reporter:
         broke = errors or exitstatus == pytest.ExitCode.INTERRUPTED
         if not (gated or self._errors or (broke and (self._project.has_gates or self._foreman.has_gates))):
             return
-        if self._results.conflicts:
+        partial = self._partial_reasons(exitstatus)
+        document = self._results.document(partial, errors)
+        try:
+            self._require_comparison(document)
+            self._save(document, exitstatus)
+        except RobustcheckError as error:
+            if document["verdict"] == "failed" or exitstatus == pytest.ExitCode.INTERRUPTED:
+                self._note(error, exitstatus)
+            else:
+                errors.append(str(error))
+        if len(errors) > len(document["errors"]) or self._results.is_saved:
+            document = self._results.document(partial, errors)
+        if errors:
             session.exitstatus = exitstatus or pytest.ExitCode.TESTS_FAILED
-        document = self._results.document(self._partial_reasons(exitstatus), errors)
         self._document = document if self._results.tests else None
         try:
             self._write(document)
-            self._save(document, exitstatus)
         except RobustcheckError as error:
-            self._closing += [str(error)] if exitstatus != pytest.ExitCode.USAGE_ERROR else []
+            self._note(error, exitstatus)
             session.exitstatus = exitstatus or pytest.ExitCode.TESTS_FAILED
+
+    def _note(self, error: RobustcheckError, exitstatus: pytest.ExitCode) -> None:
+        if exitstatus != pytest.ExitCode.USAGE_ERROR:  # pytest has printed that cause.
+            self._closing.append(str(error))
 
     def _write(self, document: Record) -> None:
         if self._project.configuration.location("report") or self._results.tests:
             self._closing += self._project.configuration.publish(document, self._results.flipped)
+
+    def _require_comparison(self, document: Record) -> None:
+        configuration = self._project.configuration
+        is_idle = not (self._results.has_compared or configuration.location("save_baseline"))
+        if not (is_idle and (path := configuration.location("baseline"))) or document["verdict"] == "failed":
+            return
+        # The tests that compare with the project's own baseline may be among those that were not asked for.
+        if document["partial"] or not (
+            self._config.getoption("robust_baseline") or self._project.is_whole_suite
+        ):
+            self._closing.append(f"No test of this run compared with the baseline {path.name}.")
+        else:
+            raise unused_baseline(path)
 
     def _save(self, document: Record, exitstatus: pytest.ExitCode) -> None:
         if path := self._project.configuration.location("save_baseline"):
@@ -100,6 +131,7 @@ class Reporter:
             self._closing += save_results_as_baseline(
                 document, path, self._project.configuration.location("baseline")
             )
+            self._results.is_saved = True
 
     def _partial_reasons(self, exitstatus: pytest.ExitCode) -> list[str]:
         reasons = []

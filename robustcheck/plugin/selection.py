@@ -8,6 +8,7 @@ import pytest
 
 from robustcheck.errors import RobustcheckError, unknown
 from robustcheck.plugin.generation import DATA, GRID, MODEL, POINT, STUDY
+from robustcheck.plugin.markers import MarkerCheck
 from robustcheck.plugin.options import FILTERS
 from robustcheck.plugin.project import Project
 
@@ -20,8 +21,9 @@ def parameters(item: pytest.Item) -> dict[str, Any]:
 
 
 class Selector:
-    def __init__(self, project: Project) -> None:
+    def __init__(self, project: Project, markers: MarkerCheck) -> None:
         self._project = project
+        self._markers = markers
         self._config = project.config
         self._filters = {
             name: wanted for name in FILTERS if (wanted := self._config.getoption(f"robust_{name}"))
@@ -44,7 +46,7 @@ class Selector:
         if session.testsfailed:  # Errors in collection say more than what follows from them.
             return
         try:
-            self._check_marks(items)
+            self._markers.check(items)
             self._check_data_names()
             if self._filters:
                 self._apply_filters(items)
@@ -71,20 +73,6 @@ class Selector:
                 for item in session.items:
                     for role, spec in _declared_models(item).items():
                         origins.setdefault(id(spec), f"{role} of {item.nodeid}")
-
-    def _check_marks(self, items: list[pytest.Item]) -> None:
-        """A marker that reaches no fixture looks like a gate and tests nothing."""
-        used = {id(mark) for item in self._declared for mark in item.iter_markers("robustcheck")}
-        for item in items:
-            for node, mark in item.iter_markers_with_node("robustcheck"):
-                # Naming one test leaves the classes beside it uncollected, and they may use the marker.
-                seen_whole = node is item or not any("::" in argument for argument in self._config.args)
-                if id(mark) not in used and seen_whole:
-                    raise RobustcheckError(
-                        f"The robustcheck marker on {node.nodeid} tests nothing: "
-                        "no test under it takes the robustness, "
-                        "robustness_summary or robustness_study fixture."
-                    )
 
     def _check_data_names(self) -> None:
         given = [parameters(item) for item in self._declared]
@@ -130,9 +118,10 @@ class Selector:
     def _check_ready(self, any_gate: bool) -> None:
         """Find what would spoil the run before any model trains."""
         if not any_gate:
-            if self._config.getoption("robust_report") or self._config.getoption("robust_save_baseline"):
+            wanted = ("report", "save_baseline", "baseline", "results")
+            if any(self._config.getoption(f"robust_{name}") for name in wanted):
                 raise RobustcheckError(
-                    "No cells are selected, so there is nothing to report or save: "
+                    "No cells are selected, so there is nothing to report, save or compare: "
                     "no selected test takes the robustness, robustness_summary or robustness_study fixture."
                 )
             return

@@ -1,11 +1,12 @@
 """What pytest-xdist's workers need to act as one run."""
 
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 import pytest
+
+from robustcheck.scratch import scratch_folder
 
 if TYPE_CHECKING:
     from robustcheck.crew import Crew
@@ -29,9 +30,8 @@ class Foreman:
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
         if self._folder is None:
-            folder = TemporaryDirectory(prefix="robustcheck-")
-            self._config.add_cleanup(folder.cleanup)
-            self._folder = folder.name
+            self._config.add_cleanup((held := ExitStack()).close)
+            self._folder = str(held.enter_context(scratch_folder()))
         node.workerinput[_FOLDER] = self._folder
 
 

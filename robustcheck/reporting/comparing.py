@@ -1,9 +1,12 @@
 """Two results files, cell by cell, on the images that both have."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 from robustcheck.errors import RobustcheckError
-from robustcheck.gates.baselines import Entry, shared_images
+from robustcheck.gates.baselines import shared_images
+from robustcheck.gates.copies import copies_of
+from robustcheck.gates.departures import Departure
 from robustcheck.gates.intervals import Paired
 from robustcheck.reporting.results import Record
 from robustcheck.reporting.saving import entries_of
@@ -14,6 +17,8 @@ class Move(NamedTuple):
     title: str
     cell: str
     paired: Paired
+    evidence: Paired  # without copies
+    departure: Departure
 
 
 class Comparison(NamedTuple):
@@ -30,10 +35,7 @@ def compare(old: Record, new: Record) -> Comparison:
         else {}
     )
     before, after = (
-        {
-            entry.key: entry
-            for entry in (Entry(e.facts | renamed, e.images, e.correct) for e in entries_of(each))
-        }
+        {entry.key: entry for entry in (replace(e, facts=e.facts | renamed) for e in entries_of(each))}
         for each in (old, new)
     )
     by_name = {str(entry): entry for entry in after.values()}
@@ -54,13 +56,11 @@ def compare(old: Record, new: Record) -> Comparison:
             cell = cell_name(facts) if facts["corruption"] else "clean"
             suites = {each.facts["suite"] for each in before.values()} - {None}
             cell += f" ({facts['suite']})" * (len(suites) > 1 and bool(facts["suite"]))
-            moves.append(
-                Move(
-                    f"{facts['model']} on {facts['data']}",
-                    cell,
-                    Paired.of(first.on(images), second.on(images)),
-                )
-            )
+            paired = Paired.of(first.on(images), second.on(images))
+            # Two subsets of one set of images differ, and nothing has left.
+            departure = Departure.of([first], first.images if limited else images, second.classes)
+            title = f"{facts['model']} on {facts['data']}"
+            moves.append(Move(title, cell, paired, paired.without_copies(copies_of(images)), departure))
     known = {*map(str, before.values())}
     return Comparison(
         moves, problems + [f"{name} is only in the second file." for name in by_name if name not in known]

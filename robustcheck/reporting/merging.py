@@ -6,6 +6,7 @@ from pathlib import Path
 
 from robustcheck.digests import digest
 from robustcheck.errors import RobustcheckError, listing
+from robustcheck.files import without_folders
 from robustcheck.gates.sameness import is_same_loss
 from robustcheck.reporting.reading import blaming
 from robustcheck.reporting.results import Record, Results
@@ -19,7 +20,7 @@ _ADVICE = {
 
 
 def merge(documents: Mapping[Path, Record]) -> Record:
-    protocols, losses, results, partial, errors = {}, {}, Results(), [], []
+    protocols, losses, results, partial, errors = {}, {}, Results(Path.cwd()), [], []
     for path, document in documents.items():
         with blaming(path):
             protocols[path], losses[path] = _protocol(document), _losses(document)
@@ -74,10 +75,14 @@ def _protocol(document: Record) -> dict[tuple[str, str], set[str]]:
         place = places.get(subject["id"], "")
         note("images", subject["data"] + place * (subject["data"] == "arrays"), subject["data_digest"])
         note("weights", subject["model"], subject["weights_digest"])
+        if code := subject.get("code_digest"):
+            note("code", subject["model"], code)
         note("preprocessing", subject["model"] + place, subject["preprocessing"])
     for cell in document["cells"]:
         place = places.get(cell["id"], places.get(cell["subject"], ""))
         note("version", cell["corruption"], cell["corruption_version"])
+        if signature := cell.get("signature"):
+            note("code", cell["corruption"], signature["code"])
         note("parameters", f"{cell_name(cell)} of suite {cell['suite']}{place}", cell["parameters"])
         if weights := (cell["reference"] or {}).get("weights_digest"):
             note("weights", cell["reference"]["model"], weights)
@@ -125,7 +130,12 @@ def _enter(path: Path, document: Record, results: Results) -> None:
         # Outside pytest, a test's name does not tell its data or suite.
         earlier = [each["id"] for each in results.tests.get(test["name"], {}).get("judged", [])]
         is_another = bool(earlier and judged) and earlier != test["judged"]
-        results.add_test(test["name"] + f" in {path}" * is_another, test["outcome"], test["message"], judged)
+        results.add_test(
+            test["name"] + f" in {without_folders(str(path), Path.cwd())}" * is_another,
+            test["outcome"],
+            test["message"],
+            judged,
+        )
 
 
 def missing_cells(document: Record) -> Iterator[str]:

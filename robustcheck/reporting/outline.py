@@ -31,7 +31,7 @@ _TERMS = {
     "them. With probability 99.9% or more, all such ranges in a run hold at once.",
     "Beyond noise": "whether the highest index differs from the next by more than the choice of images "
     "explains: a paired test, at 5% over the table's rows. It does not cover the training seed.",
-    "Verdict": "the outcome of the tests; measured where there were none.",
+    "Verdict": "passed where a bound was tested and held; saved where a baseline was; else measured.",
 }
 
 

@@ -16,6 +16,7 @@ from robustcheck.evaluation.cell import Cell
 from robustcheck.evaluation.run import Run
 from robustcheck.evaluation.subject import Subject
 from robustcheck.evaluation.summary import Summary
+from robustcheck.files import portable
 from robustcheck.gates.metrics import Metrics, figure_from_hits
 from robustcheck.reporting.flipped import flipped_images
 from robustcheck.reporting.results import Record
@@ -27,6 +28,7 @@ class Journal:
     def __init__(self, run: Run) -> None:
         self._run = run
         self._written: set[str] = set()
+        self._uncompared: list[str] | None = None
 
     def entry(self, judged: Iterable[tuple[Summary, Cell | Summary]]) -> Record:
         """The records that are new, and for each of `judged` its id and its checks."""
@@ -66,6 +68,8 @@ class Journal:
                     "baseline": item.baseline_change and item.baseline_change.record(),
                 }
             )
+        if (uncompared := self._run.baselines.uncompared()) != self._uncompared:
+            entry["uncompared"] = self._uncompared = uncompared
         return entry
 
     def _is_new(self, key: str) -> bool:
@@ -116,12 +120,13 @@ def _subject(subject: Subject) -> Record:
         **subject.facts,
         "images": len(subject.data),
         "images_available": len(subject.data.whole),
-        "preprocessing": asdict(subject.model.preprocessing),
+        "preprocessing": subject.model.preprocessing.record(),
         "index_refused": subject.refusal,
-        "weights_digest": subject.model.weights_digest(),
+        "weights_digest": subject.digests.weights,
+        "code_digest": subject.digests.code,
         "declaration_digest": subject.model.declaration,
         "data_digest": subject.data.fingerprint,
-        "training": subject.model.training,
+        "training": portable(subject.model.training),
         "clean": _figures(subject.clean),
         "classes": subject.clean.class_names,
         "class_titles": _titles(subject),
@@ -151,6 +156,7 @@ def _work(subject: Subject) -> Record:
         "images_run": passes.images_run,
         "ran_as": sorted(passes.runner.forms),
         "not_cached": passes.why_not_cached,
+        "speed_advice": passes.runner.speed_advice,
     }
 
 

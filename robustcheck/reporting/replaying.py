@@ -1,6 +1,7 @@
-"""A run whose figures come from a results file. It loads no model and opens no file of images."""
+"""A run whose figures come from a results file. It runs no model, but checks those that are at hand."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from os import PathLike
 from typing import Any, NamedTuple
 
@@ -10,7 +11,7 @@ from torch import nn
 from robustcheck.corruptions.treatment import Treatment
 from robustcheck.data.decoding import Size
 from robustcheck.data.imageset import ImageSet
-from robustcheck.data.sources import name_of
+from robustcheck.data.sources import is_on_disk, name_of
 from robustcheck.digests import digest
 from robustcheck.errors import RobustcheckError, listing
 from robustcheck.evaluation.grid import Grid
@@ -18,8 +19,11 @@ from robustcheck.evaluation.run import Run
 from robustcheck.evaluation.subject import FACTS, Subject
 from robustcheck.evaluation.summary import Summary
 from robustcheck.evaluation.workshop import Workshop
+from robustcheck.files import portable
+from robustcheck.gates.copies import copies_of
 from robustcheck.gates.mce import ALEXNET, Reference
 from robustcheck.gates.metrics import Metrics, StoredMetrics
+from robustcheck.gates.sameness import is_same_corruption
 from robustcheck.models.loaded import LoadedModel
 from robustcheck.models.preprocessing import Preprocessing, pair
 from robustcheck.models.spec import Model, as_model
@@ -38,8 +42,14 @@ def start_run(settings: Settings) -> Run:
 class _Unloaded:
     """What `robust_model` and `robust_data` give."""
 
-    def __init__(self, name: str, spec: Model | None = None, recipe: Recipe | None = None) -> None:
-        self.name, self.spec, self.recipe = name, spec, recipe
+    def __init__(
+        self,
+        name: str,
+        spec: Model | None = None,
+        recipe: Recipe | None = None,
+        images: ImageSet | None = None,
+    ) -> None:
+        self.name, self.spec, self.recipe, self.opened = name, spec, recipe, images
 
     def __getattr__(self, attribute: str) -> Any:
         if attribute.startswith("_"):
@@ -78,6 +88,8 @@ class _Replay(Run):
             raise RobustcheckError(
                 f"{path} was measured on commit {commits[0]}, and this is {commits[1]}. Run the jobs again."
             )
+        # Earlier releases took the digest of weights in other ways.
+        self._has_digests = all("code_digest" in each for each in self._records)
         self._stored: dict[str, _StoredSubject] = {}
 
     def model(self, model: object) -> Any:
@@ -92,7 +104,8 @@ class _Replay(Run):
 
     def data(self, source: object) -> Any:
         if isinstance(source, str | PathLike):
-            return _Unloaded(name_of(source, self.settings))
+            images = super().data(source) if is_on_disk(source, self.settings) else None
+            return _Unloaded(name_of(source, self.settings), images=images)
         return source if isinstance(source, _Unloaded) else super().data(source)
 
     def summary(self, model: object, data: object, grid: Grid) -> Summary:
@@ -113,19 +126,52 @@ class _Replay(Run):
                 if found
                 else f"The results have {title} with another recipe, checkpoint, details or images."
             )
+        if isinstance(model_, _Unloaded):
+            self._require_current(model_.spec, found[0]["weights_digest"], found[0].get("code_digest"))
+        stored = images.opened if isinstance(images, _Unloaded) else None
+        if stored and set(stored.content_keys) != set(found[0]["image_keys"]):
+            raise RobustcheckError(
+                f"The images of {images.name} have changed since the results were measured. Run the jobs "
+                "again, or judge them where those files are absent."
+            )
         if (key := found[0]["id"]) not in self._stored:
             with blaming(self._path):
                 self._stored[key] = _StoredSubject(found[0], self._document, self.workshop)
         subject = self._stored[key]
         spec = grid.reference
-        rival = _StoredRival(subject, spec.name, digest(spec.declaration(self.settings))) if spec else None
+        rival = (
+            _StoredRival(subject, spec, digest(spec.declaration(self.settings)), self._require_current)
+            if spec
+            else None
+        )
         return Summary(subject, grid, rival, self.baselines)
+
+    def _require_current(self, spec: Model | None, weights: str | None, code: str | None) -> None:
+        if not (spec and self._has_digests and (loaded := self._at_hand(spec))):
+            return
+        for what, then, now in zip(
+            ("weights have", "code has"), (weights, code), loaded.digests(), strict=True
+        ):
+            if then not in (None, now):
+                raise RobustcheckError(
+                    f"The results are of another {spec.name}: its {what} changed since. Run the jobs again."
+                )
+
+    def _at_hand(self, spec: Model) -> LoadedModel | None:
+        """The job that judges need not have the weights, and downloads or trains none."""
+        files = spec.files(self.settings)
+        if not all(path.exists() for path in files) or (spec.is_published and not files):
+            return None
+        # The user's code may load files of its own, which this job need not have either.
+        with suppress(*() if files else (Exception,)):
+            return super().model(spec)
+        return None
 
 
 def _is_of(record: Record, model: Any, images: Any, settings: Settings) -> bool:
     """As far as that shows without loading them."""
     steps = Preprocessing.from_record(record["preprocessing"])
-    if isinstance(images, ImageSet) and set(images.content_keys()) != set(record["image_keys"]):
+    if isinstance(images, ImageSet) and set(images.content_keys) != set(record["image_keys"]):
         return False
     if isinstance(model, LoadedModel):
         return model.preprocessing == steps and model.weights_digest() == record["weights_digest"]
@@ -147,6 +193,7 @@ class _StoredSubject(Subject):
         self.data = ImageSet(record["data"], record["image_ids"], [], labels, None, whole)
         self.masked, self.archive = record["absent_classes_masked"], None
         self.id, self.image_keys = record["id"], record["image_keys"]
+        self._copies = copies_of(self.image_keys)
         self.refusal, self.diagnosis = record["index_refused"], []
         self.clean = self._metrics(record["clean"])
         self._cells, self._breaking_points = (
@@ -156,7 +203,9 @@ class _StoredSubject(Subject):
 
     def _metrics(self, figures: Record) -> Metrics:
         assert self.record is not None
-        return StoredMetrics(figures, right_answers(figures), self.data.labels, self.record["classes"])
+        return StoredMetrics(
+            figures, right_answers(figures), self.data.labels, self.record["classes"], self._copies
+        )
 
     @property
     def allowance(self) -> None:
@@ -172,6 +221,10 @@ class _StoredSubject(Subject):
         return {key: self.record[key] for key in FACTS}
 
     @property
+    def whole_keys(self) -> None:
+        return None
+
+    @property
     def is_imagenet(self) -> bool:
         return any(cell["reference"] and cell["reference"]["model"] == ALEXNET for cell in self._cells)
 
@@ -179,13 +232,23 @@ class _StoredSubject(Subject):
         pass
 
     def cells_under(self, treatment: Treatment) -> list[Record]:
-        wanted = (treatment.corruption.name, digest(treatment.parameters), treatment.corruption.version)
+        wanted = (
+            treatment.corruption.name,
+            digest(portable(treatment.parameters)),
+            treatment.corruption.version,
+        )
         cells = [
             cell
             for cell in self._cells
-            if (cell["corruption"], digest(cell["parameters"]), cell["corruption_version"]) == wanted
+            if (cell["corruption"], digest(portable(cell["parameters"])), cell["corruption_version"])
+            == wanted
             and cell["jpeg_pass"] == treatment.saved_at
         ]
+        if cells and not is_same_corruption(cells[0].get("signature"), self.signature(treatment)):
+            raise RobustcheckError(
+                f"The results are of another {treatment.corruption.name}: its code, or what it does to "
+                "an image, has changed since. Run the jobs again."
+            )
         if whole := [cell for cell in cells if not cell.get("estimate")]:
             return whole
         raise RobustcheckError(
@@ -212,8 +275,13 @@ class _StoredSubject(Subject):
 
 class _StoredRival(NamedTuple):
     subject: _StoredSubject
-    name: str
+    spec: Model
     declaration: str
+    require_current: Callable[[Model, str | None, str | None], None]
+
+    @property
+    def name(self) -> str:
+        return self.spec.name
 
     def forget_if_changed(self) -> None:
         pass
@@ -222,6 +290,7 @@ class _StoredRival(NamedTuple):
         for cell in self.subject.cells_under(treatment):
             if cell["reference"] and cell["reference"]["model"] == self.name:
                 if (found := Reference(**cell["reference"])).declaration_digest in (None, self.declaration):
+                    self.require_current(self.spec, found.weights_digest, found.code_digest)
                     return found
                 raise RobustcheckError(
                     f"The results have the reference {self.name} with another checkpoint or details. "

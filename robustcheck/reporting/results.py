@@ -2,10 +2,12 @@
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from pathlib import Path
 from statistics import mean
 from typing import Any
 
 from robustcheck.errors import RobustcheckError
+from robustcheck.files import without_folders
 from robustcheck.gates.mce import Comparison, Reference, mean_corruption_error
 from robustcheck.gates.sameness import is_same_loss
 
@@ -20,7 +22,11 @@ IMAGE_FACTS = ("image_ids", "image_keys", "labels")
 class Results:
     """Takes journal entries in any order and from any process."""
 
-    def __init__(self) -> None:
+    def __init__(self, root: Path | None = None) -> None:
+        """Messages give their paths from `root`."""
+        self._root = root
+        self.is_saved = False  # as the baseline
+        self._uncompared: list[str] | None = None
         self.tests: dict[str, Record] = {}
         self.declared: dict[str, Record] = {}  # the tests of a whole run, in their order
         self.conflicts: list[str] = []
@@ -34,6 +40,10 @@ class Results:
     def add(self, entry: Record) -> None:
         self._run = self._run or entry.get("run")
         self.flipped |= entry.get("flipped", {})
+        if (left := entry.get("uncompared")) is not None:  # What any worker or job compared, is.
+            self._uncompared = [
+                *filter(set(left).__contains__, left if self._uncompared is None else self._uncompared)
+            ]
         # Workers cannot see each other's models.
         for subject in entry.get("subjects", []):
             first = self._records["subjects"].get(subject["id"], subject)
@@ -48,6 +58,7 @@ class Results:
                     records[record["id"]] = record
 
     def add_test(self, name: str, outcome: str, message: str | None, judged: Sequence[Record]) -> None:
+        message = message and without_folders(message, self._root)
         test = self.tests.setdefault(
             name, {"name": name, "outcome": outcome, "message": message, "judged": []}
         )
@@ -64,9 +75,10 @@ class Results:
             for item in test["judged"]:
                 verdicts.setdefault(item["id"], []).append({"outcome": test["outcome"], **item})
         cells = {key: _judged(cell, verdicts.get(key, [])) for key, cell in self._records["cells"].items()}
+        subjects = subjects_of({"subjects": self._records["subjects"].values()})
         grids = [
             _judged(
-                {**grid, **_scores(grid, cells, self._records["subjects"][grid["subject"]])},
+                {**grid, **_scores(grid, cells, subjects[grid["subject"]])},
                 verdicts.get(key, []),
             )
             for key, grid in self._records["grids"].items()
@@ -91,14 +103,16 @@ class Results:
         for study in studies:
             if left := study["trainings"] - len(study["members"]):
                 reasons.append(f"study {study['name']} lacks {left} of its {study['trainings']} trainings")
-        verdict = verdict_of(test["outcome"] for test in self.tests.values())
+        verdict = verdict_of([*(test["outcome"] for test in self.tests.values()), *["saved"] * self.is_saved])
         return {
             "format": FORMAT,
             "generator": "robustcheck",
             "verdict": "failed" if errors or verdict == "failed" else "partial" if reasons else verdict,
             "partial": bool(reasons),
-            "partial_reasons": reasons,
-            "errors": list(errors),
+            "partial_reasons": [without_folders(reason, self._root) for reason in reasons],
+            "errors": [without_folders(error, self._root) for error in errors],
+            "saved": self.is_saved,
+            "uncompared": self._uncompared,
             "run": self._run,
             "tests": [
                 {**test, "judged": [item["id"] for item in test["judged"]]} for test in self.tests.values()
@@ -124,6 +138,10 @@ class Results:
         records["cells"] = _ordered(records["cells"], cells)
         records["subjects"] = _ordered(records["subjects"], (grid["subject"] for grid in grids.values()))
 
+    @property
+    def has_compared(self) -> bool:
+        return self._uncompared is not None
+
     def stopped_by(self, error: BaseException) -> Record:
         """The document of a run that got no further."""
         if isinstance(error, KeyboardInterrupt):
@@ -135,7 +153,10 @@ class Results:
         return {
             "images_run": sum(each["images_run"] for each in parts),
             "ran_as": sorted({form for each in parts for form in each["ran_as"]}),
-            "not_cached": next((each["not_cached"] for each in parts if each["not_cached"]), None),
+            **{
+                key: next(filter(None, (each.get(key) for each in parts)), None)
+                for key in ("not_cached", "speed_advice")
+            },
         }
 
 
@@ -157,7 +178,9 @@ def subjects_of(document: Record) -> dict[str, Record]:
 
 def verdict_of(outcomes: Iterable[str]) -> str:
     seen = set(outcomes)
-    return next((outcome for outcome in ("failed", "xfailed", "passed") if outcome in seen), "measured")
+    return next(
+        (outcome for outcome in ("failed", "xfailed", "saved", "passed") if outcome in seen), "measured"
+    )
 
 
 def _judged(record: Record, verdicts: list[Record]) -> Record:
@@ -203,6 +226,7 @@ def mean_intervals(cells: list[Record], subject: Record) -> Record:
     # Every pytest run imports this module, and few get as far as needing these.
     import numpy as np
 
+    from robustcheck.gates.copies import copies_of
     from robustcheck.gates.intervals import Paired
 
     if any(cell.get("estimate") for cell in cells):
@@ -214,7 +238,7 @@ def mean_intervals(cells: list[Record], subject: Record) -> Record:
             for figure in ("accuracy", "index")
         }
     clean, *corrupted = map(right_answers, (subject["clean"], *cells))
-    paired = Paired.of(clean, np.mean(corrupted, axis=0))
+    paired = Paired.of(clean, np.mean(corrupted, axis=0)).without_copies(copies_of(subject["image_keys"]))
     return {f"mean_{figure}_interval": paired.interval(figure) for figure in ("accuracy", "index")}
 
 

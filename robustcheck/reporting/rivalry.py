@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from robustcheck.gates.copies import copies_of
 from robustcheck.gates.intervals import index_gap_p_value
 from robustcheck.reporting.results import right_answers
 from robustcheck.reporting.views import GridView
@@ -63,7 +64,8 @@ class Rivalry:
             (right_answers(view.subject["clean"]), np.mean([right_answers(view.cells[p]) for p in places], 0))
             for view in (self.rated[first], self.rated[second])
         ]
-        return Standing(name, indexes, leader, index_gap_p_value(*answers) < level)
+        copies = copies_of(self.rated[first].subject["image_keys"])
+        return Standing(name, indexes, leader, index_gap_p_value(*answers, copies=copies) < level)
 
 
 def rivalries(views: list[GridView]) -> list[Rivalry]:

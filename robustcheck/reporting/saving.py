@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from robustcheck.errors import RobustcheckError
+from robustcheck.errors import RobustcheckError, listing
 from robustcheck.gates.baselines import Baseline, Entry, save_baseline
 from robustcheck.gates.intervals import Paired
 from robustcheck.reporting.results import Record, right_answers, subjects_of
@@ -27,15 +27,25 @@ def save_results_as_baseline(document: Record, path: Path, previous: Path | None
         raise RobustcheckError(f"{path} is left as it is: no cell has figures above chance to save.")
     before = Baseline(path if path.exists() or previous is None else previous)
     drops = [line for new in entries if (old := before.nearest(new)) and (line := _accepted(old, new))]
+    unmatched = [new for new in entries if before.nearest(new) is None]
     limited = any(subject["images"] < subject["images_available"] for subject in document["subjects"])
     save_baseline(path, entries, limited)
     cells = sum(entry.facts["corruption"] is not None for entry in entries)
     saved = f"Saved {cells} cell{'s' * (cells != 1)} and the clean images to {path.name}."
-    return [f"{saved} That accepts:", *drops] if drops else [f"{saved} No accuracy dropped."]
+    if unmatched and before.entries:
+        drops.append(
+            f"  Whatever these are, as the baseline had nothing to set them against: {listing(unmatched, 5)}"
+        )
+    return (
+        [f"{saved} That accepts:", *drops] if drops else [saved + " No accuracy dropped." * (not unmatched)]
+    )
 
 
 def entries_of(document: Record) -> Iterator[Entry]:
     subjects = subjects_of(document)
+    classes = {
+        key: [each["classes"][at] for at in sorted(set(each["labels"]))] for key, each in subjects.items()
+    }
     for cell in document["cells"]:
         if subject := subjects.get(cell["subject"]):
             corrupted = {
@@ -45,7 +55,8 @@ def entries_of(document: Record) -> Iterator[Entry]:
                 "precision": subject["precision"],  # A cell's own is the metric of that name.
             }
             for figures, facts in ((subject["clean"], subject), (cell, corrupted)):
-                yield Entry.of(subject["image_keys"][: figures["images"]], right_answers(figures), **facts)
+                images = subject["image_keys"][: figures["images"]]
+                yield Entry.of(images, right_answers(figures), classes[subject["id"]], **facts)
 
 
 def _accepted(old: Entry, new: Entry) -> str | None:
@@ -54,6 +65,8 @@ def _accepted(old: Entry, new: Entry) -> str | None:
         change = f"{old.correct.mean():.1%} -> {new.correct.mean():.1%}"
         return f"  {new}: {change}, not comparable: {'; '.join(reasons)}"
     before, after = old.on(images), new.on(images)
-    if Paired.of(before, after).drop > 0:
-        return f"  {new}: {before.mean():.1%} -> {after.mean():.1%} on {len(images)} images"
+    gone = len(old.images) - len(images)
+    if Paired.of(before, after).drop > 0 or (gone and new.facts["corruption"] is None):
+        rest = f"; the baseline's {gone} others are gone" if gone else ""
+        return f"  {new}: {before.mean():.1%} -> {after.mean():.1%} on {len(images)} images{rest}"
     return None

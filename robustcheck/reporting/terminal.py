@@ -35,6 +35,7 @@ def terminal_lines(document: Record, markup: Markup) -> Iterator[str]:
             yield from wrapped([f"Its outcomes are not cached: {reason}."])
         yield from _tables(view, markup)
         yield ""
+    yield from wrapped([*filter(None, {each.get("speed_advice") for each in document["subjects"]})])
     yield from wrapped([f"{point['text']}." for point in document["breaking_points"]])
     if any(view.cells for view in views):
         quick = any(cell.get("estimate") for cell in document["cells"])

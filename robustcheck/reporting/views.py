@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from dataclasses import dataclass
 
+from robustcheck.errors import listing
 from robustcheck.reporting.blocks import Entry
 from robustcheck.reporting.results import Record, subjects_of, verdict_of
 
@@ -48,6 +49,8 @@ class GridView:
         height, width = subject["working_size"]
         clean = with_interval(subject["clean"], "accuracy", ".1%")
         lines = [f"Clean accuracy {clean} on {images} images at {height}x{width}."]
+        if repeats := sum("-" in key for key in subject["image_keys"]):
+            lines.append(f"{repeats:,} of them are copies of others, which do not narrow the intervals.")
         if grid["suite_follows_size"]:
             lines.append(f"No suite was named: {grid['suite']} is the default at that size.")
         if subject["absent_classes_masked"]:
@@ -115,6 +118,12 @@ def verdict_sentences(document: Record) -> list[str]:
     lines = [f"Gate tests: {tally}." if tally else "No gate test judged these figures."]
     if document["partial"]:
         lines.append(f"Partial run: {'; '.join(document['partial_reasons'])}.")
+    if counts["measured"]:
+        lines.append("A test that only measured has no bound and no assert.")
+    if document.get("saved"):
+        lines.append("The figures were saved as the baseline, so nothing was compared with one.")
+    if cells := document.get("uncompared"):
+        lines.append(f"No test compared {len(cells)} of the baseline's cells: {listing(cells, 5, '; ')}.")
     return [*lines, *document["errors"]]
 
 

@@ -4,7 +4,6 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -17,6 +16,7 @@ from robustcheck.evaluation.run import Run
 from robustcheck.models.loaded import LoadedModel
 from robustcheck.reporting.records import Journal, provenance
 from robustcheck.reporting.results import Record
+from robustcheck.scratch import scratch_folder
 from robustcheck.settings import Settings
 from robustcheck.studies.design import Training
 from robustcheck.training.store import load_trained
@@ -109,7 +109,7 @@ def _on_node(
 ) -> tuple[bytes | None, Record]:
     bench: _Bench = parcel.open()
     content = stored or train_on_node(device, material, pollution, training.name, training.recipe)
-    with TemporaryDirectory() as folder:
+    with scratch_folder() as folder:
         (path := Path(folder, "model")).write_bytes(content)
         model = load_trained(training.name, path)
         assert model is not None

@@ -35,7 +35,7 @@ class StudyRun:
         images = self._images
         for title, recipe in {each.title: each.recipe for each in self._design.trainings}.items():
             zoo.checkpoint(title, recipe)
-            zoo.require_unseen(title, recipe.data, images)
+            zoo.require_unseen(title, recipe.data, images, self._run.workshop.noted)
         for name, title, recipe, *_ in self._design.trainings:
             if not zoo.checkpoint(title, recipe).exists():
                 if title not in by_recipe:

@@ -7,6 +7,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from robustcheck.corruptions.treatment import Treatment
 from robustcheck.errors import unknown
+from robustcheck.files import portable
 from robustcheck.training.tables import Count, Seed, Table, read_table, shipped_or_own
 
 CIFAR_RESNET = "cifar-resnet18"
@@ -98,7 +99,9 @@ class Recipe(Table):
     def is_recorded_as(self, record: dict[str, Any]) -> bool:
         """An older release's record lacks the keys that were added since."""
         known = {key: value for key, value in self.record().items() if key in record}
-        return known == record and record.keys() >= self.record(exclude_defaults=True).keys()
+        return (
+            portable(known) == portable(record) and record.keys() >= self.record(exclude_defaults=True).keys()
+        )
 
 
 def recipe_files(root: Path) -> dict[str, Path]:

@@ -1,7 +1,6 @@
 """A trained model as one safetensors file, with its preprocessing, classes and recipe in the header."""
 
 import json
-from dataclasses import asdict
 from pathlib import Path
 
 import torch
@@ -22,7 +21,7 @@ FORMAT = 1
 def checkpoint_of(model: LoadedModel) -> bytes:
     state = {key: tensor.contiguous() for key, tensor in model.module.state_dict().items()}
     details = json.dumps(
-        {"classes": model.classes, "preprocessing": asdict(model.preprocessing), "training": model.training}
+        {"classes": model.classes, "preprocessing": model.preprocessing.record(), "training": model.training}
     )
     header = {"robustcheck_format": str(FORMAT), "details": details, "digest": _digest(state, details)}
     return save(state, header)

@@ -8,6 +8,7 @@ from typing import Annotated
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from robustcheck.errors import RobustcheckError, invalid, newer_format, unknown
+from robustcheck.files import require_target
 
 FORMAT = 1
 
@@ -25,6 +26,8 @@ class Table(BaseModel):
 
 def shipped_or_own(root: Path, part: str) -> dict[str, Path]:
     """A file in the user's model_zoo/ takes the place of its namesake that ships with the package."""
+    for folder in (root / "model_zoo", root / "model_zoo" / part):
+        require_target(folder)
     return {path.stem: path for zoo in (_SHIPPED, root / "model_zoo") for path in (zoo / part).glob("*.toml")}
 
 

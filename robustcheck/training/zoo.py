@@ -3,27 +3,29 @@
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
-import numpy as np
 import torch
 from filelock import FileLock, Timeout
 
 from robustcheck.cluster.connection import Cluster, Ref
 from robustcheck.cluster.packing import Parcel
 from robustcheck.corruptions.treatment import Treatment
-from robustcheck.data.imageset import NO_DIGEST, ImageSet
+from robustcheck.data.imageset import ImageSet
+from robustcheck.data.leaks import seen_in_training
 from robustcheck.data.sources import has_test_split, open_data
 from robustcheck.data.store import ImageStore
+from robustcheck.data.synthetic import synthetic_images
 from robustcheck.digests import digest
 from robustcheck.errors import RobustcheckError, listing
 from robustcheck.files import remove_drafts, write_atomically
 from robustcheck.models.loaded import LoadedModel
+from robustcheck.scratch import scratch_folder
 from robustcheck.settings import Settings, cache_error
 from robustcheck.training import trainer
 from robustcheck.training.recipe import Recipe
 from robustcheck.training.store import checkpoint_of, load_trained
+from robustcheck.usercode import code_digest
 
 
 class Zoo:
@@ -34,6 +36,7 @@ class Zoo:
         self._cluster = cluster
         self._sent: dict[str, Ref] = {}
         self._stores: dict[str, ImageStore] = {}
+        self._leaks: dict[tuple[str, str], list[int]] = {}
 
     def _store(self, data: str) -> ImageStore:
         if data not in self._stores:
@@ -44,14 +47,20 @@ class Zoo:
             self._stores[data] = ImageStore(images, checked=True)
         return self._stores[data]
 
-    def require_unseen(self, name: str, data: str, images: ImageSet) -> None:
-        """`data` is what the model `name` is trained and validated on."""
+    def require_unseen(
+        self, name: str, data: str, images: ImageSet, noted: Callable[[str, Callable[[], Any]], Any]
+    ) -> None:
+        """`data` is what the model `name` is trained and validated on. `noted` caches a value."""
         if data not in self._stores:  # It was not this zoo that trained or found the model.
             return
-        known = set(self._stores[data].data.digests) - {NO_DIGEST}
-        if seen := [
-            title for title, content in zip(images.ids, images.digests, strict=True) if content in known
-        ]:
+        if (key := (data, images.fingerprint)) not in self._leaks:
+            training = self._stores[data].data
+            # Comparing pictures means decoding them all.
+            self._leaks[key] = noted(
+                digest("leaks", training.fingerprint, images.fingerprint),
+                lambda: seen_in_training(images, training),
+            )
+        if seen := [images.ids[at] for at in self._leaks[key]]:
             raise RobustcheckError(
                 f"{len(seen)} of the images of {images.name} are among those that {name} trains on "
                 f"({listing(sorted(seen), 3)}), so a gate on them would flatter it. Take them out of {data}."
@@ -136,7 +145,7 @@ class Zoo:
 
 def train_on_node(device: torch.device, store: Parcel, pollution: object, name: str, recipe: Recipe) -> bytes:
     """`pollution` is sent so that the node knows a user's corruptions."""
-    with TemporaryDirectory() as folder:
+    with scratch_folder() as folder:
         return checkpoint_of(trainer.train(name, recipe, store.open(), device, Path(folder, "state")))
 
 
@@ -147,8 +156,8 @@ def _estimate_on_node(
 
 
 def _identity(treatment: Treatment) -> str:
-    """A user can edit a corruption and leave its version, so theirs is also known by what it does."""
+    """A user can edit a corruption and leave its version, so theirs is also known by its code and effect."""
     if treatment.corruption.is_built_in:
         return treatment.key
-    images = torch.from_numpy(np.random.default_rng(0).integers(0, 256, (4, 3, 64, 64), np.uint8))
-    return f"{treatment.key} {digest(treatment.apply(images, 0).numpy())}"
+    effect = treatment.apply(torch.from_numpy(synthetic_images((64, 64))), 0).numpy()
+    return f"{treatment.key} {digest(effect, code_digest(treatment.corruption.written, numbers=True))}"

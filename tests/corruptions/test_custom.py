@@ -60,7 +60,7 @@ def test_it_works_in_a_table_and_a_recipe(project):
     seen.clear()
     set_up(project, RECIPE + '[pollution]\ncorruption = "invert"\nparameters = {}\nshare = 0.5')
     robustcheck.evaluate(["zoo:tiny"], "val", {"dimming": [0.1]})
-    assert len({image.tobytes() for image in seen}) == 30 + 4  # and those that key the checkpoint
+    assert len({image.tobytes() for image in seen}) == 30 + 8  # and those that key the checkpoint
 
 
 def test_global_generators_are_seeded_for_each_image_and_put_back():

@@ -6,6 +6,7 @@ import torchvision.datasets.cifar
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
+from PIL.PngImagePlugin import PngImageFile
 
 import robustcheck
 from robustcheck.data.sources import open_data
@@ -79,9 +80,9 @@ def test_a_huge_image_is_refused(project):
 
 def test_each_file_is_decoded_once(project, monkeypatch):
     write_folders(project / "val")
-    opened, open_image = [], Image.open
+    opened, start = [], PngImageFile.load_prepare
     monkeypatch.setattr(
-        Image, "open", lambda path, **options: opened.append(path) or open_image(path, **options)
+        PngImageFile, "load_prepare", lambda file: opened.append(file.filename) or start(file)
     )
     robustcheck.evaluate([tint(input_size=32), tint(name="b", input_size=48)], "val", {"dimming": [0.1, 0.2]})
     assert len(opened) == len(set(opened)) == 60

@@ -337,13 +337,13 @@ def test_one_new_image_is_no_batch_of_one(project):
     assert run(tint(Squeezing()))["cells"][0]["images"] == 61
 
 
-LIMITS = SimpleNamespace(chunk=10_000, scale=1)
+LIMITS = SimpleNamespace(chunk=10_000)
 
 
 class Chunking(Pure):
     def forward(self, images):
         first, *rest = map(super().forward, images.split(LIMITS.chunk))
-        return LIMITS.scale * torch.cat([first, *(scores.flip(1) for scores in rest)])
+        return int(os.environ.get("SCALE", 1)) * torch.cat([first, *(scores.flip(1) for scores in rest)])
 
 
 def test_a_way_that_only_large_batches_take_meets_no_stale_outcome(monkeypatch):
@@ -358,6 +358,6 @@ def test_cached_outcomes_are_not_mixed_with_those_of_a_module_that_left_its_trac
     run(tint(Chunking()), tinted())
     subject = Run(Settings(project, device="cpu")).subject(tint(Chunking()), tinted())
     assert (subject.clean.accuracy, subject.passes.images_run) == (1, 0)
-    monkeypatch.setattr(LIMITS, "scale", -1)
+    monkeypatch.setenv("SCALE", "-1")
     with refused("no longer does what it did when it was traced"):
         subject.measure(robustcheck.corruptions.treatment.Treatment.of("dimming", 0.1))

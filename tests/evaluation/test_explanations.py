@@ -41,7 +41,7 @@ def test_a_partial_relabelling_is_found_far_under_the_bound():
     module = Then(
         lambda s: torch.cat([s * (s.sum(1, True) > 8), s * (s.sum(1, True) < 8)], 1)[:, [0, 1, 2, 3, 5, 4]]
     )
-    message = failure(tint(module, classes=None), (images, labels + 3 * (np.arange(120) >= 60)))
+    message = failure(tint(module, classes=range(6)), (images, labels + 3 * (np.arange(120) >= 60)))
     assert "clean accuracy 0.667 < min_clean_accuracy 0.9" in message
     assert "output 4 is '5', output 5 is '4'" in message
 

@@ -63,9 +63,13 @@ def test_confidence_asks_for_the_whole_interval_and_says_how_many_images_would_d
     times = int(re.search(r"about (\d+)", str(caught.value))[1]) / 60
 
     def repeated(count):
-        return first_cell(data=(np.tile(images, (count, 1, 1, 1)), np.tile(labels, count)), suite=NOISY)
+        """As many distinct images with the same shares."""
+        return Paired.of(
+            *(np.tile(each.correct, count) for each in (cell.clean, cell.corrupted))
+        ).ratio_interval()
 
-    assert repeated(int(times * 0.8)).index_interval[0] < bound <= repeated(int(times) + 1).index_interval[0]
+    assert repeated(1) == cell.index_interval
+    assert repeated(int(times * 0.8))[0] < bound <= repeated(int(times) + 1)[0]
     with pytest.raises(AssertionError, match="degradation"):
         cell.check(max_degradation=cell.degradation + 1, confidence=0.95)
     with refused("confidence must be from 0.5 to under 1"):

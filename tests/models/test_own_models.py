@@ -7,7 +7,7 @@ from PIL import Image
 
 from robustcheck import Model
 from tests.models.test_loading import load, prepared
-from tests.toys import CLASSES, Then, Tint, first_cell, refused, tint, tinted
+from tests.toys import CLASSES, Then, Tint, first_cell, refused, tint, tinted, write_folders
 
 STRONG = {"gaussian_noise": [0.2]}
 
@@ -69,8 +69,9 @@ def test_a_grey_model_gets_grey_images_with_the_full_noise():
     module.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0] * 255))
     images, labels = tinted(1, (60, 90))
     first_cell(tint(module, resize=(60, 90)), (images, labels), {"gaussian_noise": [0.1]})
-    assert np.allclose(seen[0][0, 0], Image.fromarray(images[0]).convert("L"), atol=1e-3)
-    assert (seen[1] - seen[0]).std().item() == pytest.approx(25.5, rel=0.05)
+    *_, clean, corrupted = seen
+    assert np.allclose(clean[0, 0], Image.fromarray(images[0]).convert("L"), atol=1e-3)
+    assert (corrupted - clean).std().item() == pytest.approx(25.5, rel=0.05)
 
 
 @pytest.mark.parametrize("shape", [["N", 3, "H", "W"], [1, 3, 12, 12], [7, 12, 12, 3]])
@@ -122,7 +123,7 @@ def test_a_hugging_face_classifier(project, kind, options):
     expected = processor(picture, return_tensors="pt")["pixel_values"][0]
     assert (prepared(model, picture) - expected).abs().max() < 0.04  # two grey levels
     assert model.classes == CLASSES
-    assert first_cell("hf:saved").images == 60
+    assert first_cell("hf:saved", write_folders(project / "val")).images == 60
     module.resnet.save_pretrained("saved")
     with refused("has no weights for classifier"):
         load("hf:saved")

@@ -8,13 +8,13 @@ from PIL import Image
 from safetensors.torch import save_file
 
 from robustcheck import Model, corrupt
-from tests.toys import CLASSES, Then, Tint, first_cell, needs_gpu, refused, tint, tinted, write_folders
+from tests.toys import Then, Tint, first_cell, needs_gpu, refused, tint, tinted, write_folders
 
 
-def test_small_images_are_corrupted_then_enlarged_uncropped():
+def test_small_images_are_corrupted_then_enlarged():
     images, labels = tinted(1)
     module = Tint()
-    model = tint(module, resize=40, crop=24, interpolation="bicubic", mean=0.5, std=0.25)
+    model = tint(module, input_size=24, interpolation="bicubic", mean=0.5, std=0.25)
     first_cell(model, (images, labels), {"gaussian_noise": [0.05]})
     for batch, image in zip(
         module.batches, [images[0], corrupt(images[0], "gaussian_noise", sigma=0.05)], strict=True
@@ -69,12 +69,13 @@ def test_true_fp32_in_eval_mode_and_all_is_put_back(request, device, fails):
         return tensors, modes, switch.fp32_precision, torch.get_rng_state().tolist(), torch.is_grad_enabled()
 
     before = snapshot()
+    model = tint(module, classes=range(3), scores="logits")
     with torch.autocast(device):
         if fails:
             with pytest.raises(ZeroDivisionError):
-                first_cell(tint(module), device=device)
+                first_cell(model, device=device)
         else:
-            first_cell(tint(module), device=device)
+            first_cell(model, device=device)
     assert states == {(False, False, torch.float32, device, "ieee")}
     assert snapshot() == before
 
@@ -110,7 +111,7 @@ def test_a_library_model_scores_as_in_a_plain_loop(project, device):
     images, labels = tinted(45, (160, 160))
     threads = torch.get_num_threads()
     model = Model(
-        "timm:test_resnet", checkpoint="weights.safetensors", classes=CLASSES, resize=160, mean=0, std=0.01
+        "timm:test_resnet", checkpoint="weights.safetensors", classes=range(3), resize=160, mean=0, std=0.01
     )
     cell = first_cell(model, (images, labels), {"gaussian_noise": [0.3]}, device=device)
     with torch.no_grad():

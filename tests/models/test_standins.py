@@ -17,7 +17,8 @@ from tests.toys import NOISE, Pure, Tint, first_cell, needs_gpu, refused, tint, 
 
 def evaluate(module, data=None, **options):
     data = tinted() if data is None else data
-    return robustcheck.evaluate([tint(module)], data, NOISE, **{"device": "cpu", "cache": False, **options})
+    model = tint(module, classes=range(3))  # An untrained network's answers are in any order.
+    return robustcheck.evaluate([model], data, NOISE, **{"device": "cpu", "cache": False, **options})
 
 
 def forms(evaluation):

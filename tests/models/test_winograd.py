@@ -16,7 +16,7 @@ def convolve(layer, maps):
     module = torch.nn.Sequential(layer, norm, torch.nn.Flatten()).eval()
     maps = maps.contiguous(memory_format=torch.channels_last)
     with torch.no_grad():
-        graph = fused(trace(module, maps[:2]).graph, 2)
+        graph = fused(trace(module, maps[:2], maps[:2], 2).graph, 2)
         result, expected = graph(maps), module.double()(maps.double())
     assert result.shape == expected.shape
     assert (result - expected).abs().max() < 2e-5 * expected.abs().max()
@@ -47,6 +47,6 @@ def test_stages_give_the_same_scores_across_shortcuts():
     module, images = timm.create_model("resnet18").eval(), torch.randn(5, 3, 96, 96)
     images = images.contiguous(memory_format=torch.channels_last)
     with torch.no_grad():
-        stages = staged(whole := fused(trace(module, images[:2]).graph, 2), 2)
+        stages = staged(whole := fused(trace(module, images[:2], images[:2], 2).graph, 2), 2)
         assert stages is not whole
         torch.testing.assert_close(stages(images), module(images), atol=1e-4, rtol=1e-4)

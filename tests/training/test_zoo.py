@@ -1,10 +1,12 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
@@ -166,3 +168,21 @@ def test_small_map_convolutions_give_the_same_values_and_gradients(height, width
         for result in (quick, layer(maps))
     ]
     torch.testing.assert_close(*found, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("form", ["png", "bmp", "jpg", "enlarged.png"])
+def test_training_images_are_known_in_any_form(project, form):
+    set_up(project, RECIPE.replace('"train"', '"train.npz"').replace("epochs = 6", "epochs = 1"))
+    blocks, labels = np.random.default_rng(0).integers(0, 256, (60, 4, 4, 3), np.uint8), np.arange(60) % 3
+    pictures = [Image.fromarray(each).resize((32, 32), Image.Resampling.BILINEAR) for each in blocks]
+    np.savez("train.npz", images=np.array(pictures[:30]), labels=labels[:30])
+
+    def gate_on(places):
+        for at in places:
+            (folder := project / f"saved/{labels[at]}").mkdir(parents=True, exist_ok=True)
+            pictures[at].resize((64, 64) if "enlarged" in form else (32, 32)).save(folder / f"{at}.{form}")
+        return first_cell("zoo:tiny", "saved")
+
+    assert gate_on(range(30, 60)).images == 30
+    with refused("6 of the images of saved are among those that zoo:tiny trains on"):
+        gate_on(range(6))

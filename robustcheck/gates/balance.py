@@ -1,0 +1,80 @@
+"""The index of balanced accuracy, in which a rare class counts as much as a common one."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import ndtri
+
+from robustcheck.gates.early import Range
+from robustcheck.gates.metrics import Metrics
+
+# How often noise alone fails a model whose balanced index is exactly at the bound.
+LEVEL = 0.001
+
+
+def is_uneven(clean: Metrics) -> bool:
+    """With classes of one size, the balanced index is the index."""
+    return bool(clean.class_sizes.min() < clean.class_sizes.max())
+
+
+def _by_class(clean: Metrics, values: NDArray[Any]) -> NDArray[np.float64]:
+    """Each class's mean."""
+    return np.bincount(clean.targets, values)[clean.present] / clean.class_sizes
+
+
+def balanced_index(clean: Metrics, after: NDArray[Any]) -> float:
+    """`after` is each image's share of right answers under the corruption."""
+    return float(_by_class(clean, after).mean()) / clean.recall
+
+
+def is_clearly_under(bound: float, clean: Metrics, after: NDArray[Any]) -> bool:
+    """A one-sided test that each class's right answers less `bound` times its clean ones sum to under 0."""
+    margins = after - bound * clean.correct
+    means, squares = _by_class(clean, margins), _by_class(clean, margins**2)
+    return is_uneven(clean) and bool(means.sum() + _noise(bound, clean, means, squares) < 0)
+
+
+def _noise(bound: float, clean: Metrics, means: Any, squares: Any) -> float:
+    # One lost and one gained image are added to each class, as a few images can all agree by luck.
+    sizes = clean.distinct_class_sizes
+    spread = sizes * squares + bound**2 + 1 - (sizes * means + 1 - bound) ** 2 / (sizes + 2)
+    return float(-ndtri(LEVEL) * np.sqrt(np.sum(spread / (sizes + 2) / sizes)))
+
+
+def is_sure_to_hold(bound: float, clean: Metrics, least_recall: float) -> bool:
+    """Whether any results with at least that balanced accuracy pass, however little they scatter."""
+    calmest = (1 - bound) / 2
+    shortfall = len(clean.present) * (bound * clean.recall - least_recall)
+    return shortfall <= _noise(bound, clean, calmest, calmest**2)
+
+
+def tiers(clean: Metrics) -> list[NDArray[np.intp]]:
+    """The outputs, in groups whose classes are within a factor of two in size."""
+    steps = np.log2(clean.class_sizes / clean.class_sizes.min()).astype(int)
+    return [clean.present[steps == step] for step in np.unique(steps)]
+
+
+def least_recall(
+    clean: Metrics,
+    sample: Metrics,
+    groups: Sequence[NDArray[np.intp]],
+    hits: Callable[[int, int, int], Range],
+) -> float:
+    """The lowest balanced accuracy on all the images that `sample` leaves open.
+
+    `hits(found, seen, among)` gives the range of a group's right answers.
+    """
+    width = len(clean.class_names)
+    sizes, seen = (np.bincount(each.targets, minlength=width) for each in (clean, sample))
+    found = np.bincount(sample.targets[sample.correct], minlength=width)
+    total = 0.0
+    for group in groups:
+        # At worst the unseen right answers are in the largest classes, where they count least.
+        outputs = group[np.argsort(-sizes[group])]
+        counts = (int(each[outputs].sum()) for each in (found, seen, sizes))
+        unseen = hits(*counts)[0] - found[outputs].sum()
+        placed = np.diff(np.minimum(np.cumsum((sizes - seen)[outputs]), unseen), prepend=0)
+        total += np.sum((found[outputs] + placed) / sizes[outputs])
+    return total / len(clean.present)

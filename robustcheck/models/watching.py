@@ -1,0 +1,32 @@
+"""Noticing that a test has changed a model since it last ran."""
+
+from collections.abc import Hashable
+
+from robustcheck.models.loaded import LoadedModel, tensors_digest, weights_of
+from robustcheck.models.runtimes import Function
+from robustcheck.usercode import snapshot
+
+
+class Watch:
+    def __init__(self, model: LoadedModel) -> None:
+        self._model = model
+        self._state = self._current_state()
+        self._named = snapshot(model.module)
+        # What running the model itself changes, such as a log of its calls, says nothing of a test.
+        self._volatile: set[Hashable] = set()
+
+    def _current_state(self) -> object:
+        module = self._model.module
+        called = module.called if isinstance(module, Function) else None
+        return self._model.state(), tensors_digest(weights_of(*called or ()))
+
+    def has_changed(self) -> bool:
+        now = snapshot(self._model.module, self._volatile)
+        # Whatever is new hangs from something that has changed.
+        is_renamed = any(now.get(key, mark) != mark for key, mark in self._named.items())
+        return is_renamed or self._current_state() != self._state
+
+    def after_running(self) -> None:
+        now = snapshot(self._model.module, self._volatile)
+        self._volatile |= {key for key, mark in self._named.items() if now.get(key, mark) != mark}
+        self._state, self._named = self._current_state(), now
