@@ -38,7 +38,9 @@ def main() -> None:
     parser.add_argument("--draws", type=int, default=2000)
     options = parser.parse_args()
     suite = {"gaussian_noise": [0.04]}
-    (cell,) = robustcheck.evaluate([options.model], options.data, suite, data_paths=dict(options.data_path)).cells
+    (cell,) = robustcheck.evaluate(
+        [options.model], options.data, suite, data_paths=dict(options.data_path)
+    ).cells
     subject, clean, corrupted = cell.subject, cell.clean, cell.corrupted
     labels, steps = subject.passes.labels, subject.model.preprocessing
     others: dict[Preprocessing, Metrics] = {}
@@ -50,7 +52,7 @@ def main() -> None:
         counts = Counter[str]()
         for _ in range(options.draws):
             sizes = np.ceil(each / spread ** random.random(len(members))).astype(int)
-            places = random.permutation(np.concatenate([*map(random.choice, members, sizes)]))
+            places = random.permutation(np.concatenate([*map(random.choice, members, sizes, strict=True)]))
             sample, swapped = drawn(clean, places, labels), np.arange(len(labels.names))
             swapped[pair] = swapped[(pair := random.choice(clean.present, 2, replace=False))[::-1]]
 
@@ -65,7 +67,9 @@ def main() -> None:
             counts["balance"] += is_clearly_under(bound, sample, corrupted.correct[places])
             counts["swaps caught"] += better_order(drawn(clean, places, labels, swapped), labels) is not None
         rows.append({"images a class": f"{-(-each // spread)} to {each}" if spread > 1 else each, **counts})
-    print(f"{options.model}, {clean.accuracy:.1%} on {clean.images:,} images. Of {options.draws:,} draws each:")
+    print(
+        f"{options.model}, {clean.accuracy:.1%} on {clean.images:,} images. Of {options.draws:,} draws each:"
+    )
     print(tabulate(rows, "keys"))
 
 

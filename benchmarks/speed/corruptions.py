@@ -2,8 +2,8 @@
 
     python benchmarks/speed/corruptions.py FOLDER --size 224x224 --images 16
 
-FOLDER holds class folders of photographs. It needs the `bench` extra. Each figure is the best of several
-rounds over the five severities, after one round that warms both up.
+FOLDER holds class folders of photographs. It needs imagecorruptions-imaug.
+Each figure is the best of several rounds over the five severities, after one round that warms both up.
 """
 
 import argparse

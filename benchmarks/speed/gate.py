@@ -3,7 +3,7 @@
     python benchmarks/speed/gate.py FOLDER [--model NAME] [--images N] [--only pytest,peer]
 
 FOLDER holds class folders, named by synset unless there is a --checkpoint. Each contender is a fresh process,
-timed from start to exit. The peer needs the `bench` extra.
+timed from start to exit. The peer needs imagecorruptions-imaug.
 """
 
 import argparse

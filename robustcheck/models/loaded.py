@@ -87,16 +87,15 @@ class LoadedModel:
         return self.weights_digest(), layers
 
     def digests(self) -> Digests:
-        return Digests(
-            self.weights_digest(), None if self.thread_safe else code_digest(self.module, numbers=True)
-        )
+        return Digests(self.weights_digest(), None if self.thread_safe else code_digest(self.module))
 
     def weights_digest(self) -> str:
         return self.file_digest or tensors_digest(weights_of(self.module, *self.helpers()))
 
 
 def weights_of(*modules: nn.Module) -> Iterator[Tensor]:
-    return (tensor for each in modules for tensor in chain(each.parameters(), each.buffers()))
+    tensors = (tensor for each in modules for tensor in chain(each.parameters(), each.buffers()))
+    return (tensor for tensor in tensors if not (tensor.is_meta or nn.parameter.is_lazy(tensor)))
 
 
 class _Arrived(BaseException):

@@ -2,24 +2,19 @@
 
 import os
 import re
-import threading
 from collections.abc import Callable
-from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.modules.module import register_module_forward_pre_hook
 
 from robustcheck.data.imageset import content_digest
 from robustcheck.digests import digest
 from robustcheck.errors import RobustcheckError, require
-from robustcheck.models.devices import in_eval_mode
 from robustcheck.models.loaded import LoadedModel
 from robustcheck.models.preprocessing import Preprocessing
-from robustcheck.usercode import modules_in
 
 _FLOATS = {"tensor(float)": np.float32, "tensor(float16)": np.float16, "tensor(double)": np.float64}
 
@@ -31,34 +26,9 @@ class Function(nn.Module):
         # A module's own method: the module must be in eval mode too.
         owner = getattr(predict, "__self__", None)
         self.owner = owner if isinstance(owner, nn.Module) else None
-        # Modules that reading its code does not find, such as one behind a library's object.
-        self.called: list[nn.Module] | None = None
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "called": None}  # type: ignore[no-untyped-call]
-
-    def _first_call(self, images: Tensor) -> Any:
-        """Put each module in eval mode as the function gets to it."""
-        known = {part for module in (self, *modules_in(self)) for part in module.modules()}
-        called, thread = [], threading.get_ident()
-        with ExitStack() as held:
-
-            def notice(module: nn.Module, _: object) -> None:
-                if module not in known and threading.get_ident() == thread:
-                    known.update(module.modules())
-                    called.append(module)
-                    held.enter_context(in_eval_mode(module))
-
-            # A hook on all modules upsets torch.compile, so it is only for a function with none in sight.
-            if not any(True for part in known for _ in part.parameters(recurse=False)):
-                held.enter_context(register_module_forward_pre_hook(notice))
-            scores = self.predict(images)
-        self.called = called
-        return scores
 
     def forward(self, images: Tensor) -> Any:
-        with in_eval_mode(*self.called or ()):
-            scores = (self._first_call if self.called is None else self.predict)(images.contiguous())
+        scores = self.predict(images.contiguous())
         rows = isinstance(scores, list) and not any(isinstance(row, Tensor) for row in scores)
         return torch.tensor(np.asarray(scores)) if rows or isinstance(scores, np.ndarray) else scores
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Hashable
 
+from robustcheck.models.hidden import hidden_modules
 from robustcheck.models.loaded import LoadedModel, tensors_digest, weights_of
-from robustcheck.models.runtimes import Function
 from robustcheck.usercode import snapshot
 
 
@@ -16,9 +16,7 @@ class Watch:
         self._volatile: set[Hashable] = set()
 
     def _current_state(self) -> object:
-        module = self._model.module
-        called = module.called if isinstance(module, Function) else None
-        return self._model.state(), tensors_digest(weights_of(*called or ()))
+        return self._model.state(), tensors_digest(weights_of(*hidden_modules(self._model.module)))
 
     def has_changed(self) -> bool:
         now = snapshot(self._model.module, self._volatile)

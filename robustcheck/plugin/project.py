@@ -76,7 +76,10 @@ class Project:
             config.getoption(name, None)
             for name in ("markexpr", "keyword", "deselect", "ignore", "ignore_glob")
         )
-        return config.args_source != pytest.Config.ArgsSource.ARGS and not is_narrowed
+        given = [(config.invocation_params.dir / each).resolve() for each in config.args]
+        homes = [self.root / each for each in config.getini("testpaths")] or [self.root]
+        is_covered = all(any(map(home.resolve().is_relative_to, given)) for home in homes)
+        return (is_covered or config.args_source != pytest.Config.ArgsSource.ARGS) and not is_narrowed
 
     def withdraw_report(self) -> None:
         if not self.is_dry:

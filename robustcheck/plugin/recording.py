@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Generator
 from functools import cached_property
+from types import CodeType
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -47,17 +48,14 @@ class Recorder:
 
         read = [each for each in given if each.was_read]
         is_checked = any(each.checks for each in given)
-        is_asserted = (
-            not is_checked
-            and bool(read or (study and study.entries))
-            and can_fail(getattr(item, "obj", None))
-        )
+        is_asserted = not is_checked and bool(read or (study and study.entries)) and can_fail(_code_of(item))
         is_saving = self._project.run.settings.save_baseline is not None
         item.stash[_OUTCOME] = "passed" if is_checked or is_asserted else "saved" if is_saving else "measured"
         # A test that read no figure must still not pass on images that cannot be read.
         for each in given:
             each.finish()
-        for each in read if is_asserted else []:
+        # Whatever was done with a figure: an assertion may lie in code that cannot be read.
+        for each in read:
             each.subject.require_index()
         if study:
             study.sweeps  # noqa: B018
@@ -109,9 +107,13 @@ class Recorder:
 
 def _is_comparing(item: pytest.Item) -> bool:
     """By its code, since a test that failed may not have got that far."""
-    from robustcheck.usercode import names_in
+    return any("check_baseline" in code.co_names for code in _code_of(item))
 
-    return "check_baseline" in names_in(getattr(item, "obj", None))
+
+def _code_of(item: pytest.Item) -> list[CodeType]:
+    from robustcheck.usercode import code_of_test
+
+    return code_of_test(getattr(item, "obj", None), (getattr(item, "funcargs", None) or {}).values())
 
 
 def _is_at_chance(item: pytest.Item) -> bool:

@@ -96,7 +96,7 @@ def test_a_torchvision_transform():
 
 def test_an_albumentations_transform(monkeypatch):
     monkeypatch.setenv("NO_ALBUMENTATIONS_UPDATE", "1")  # It would go online at import.
-    albumentations = pytest.importorskip("albumentations", reason="needs the bench extra")
+    albumentations = pytest.importorskip("albumentations", reason="needs albumentations")
 
     @register_corruption(takes="array")
     def grain(image, seed, intensity):

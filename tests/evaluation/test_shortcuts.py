@@ -4,6 +4,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -106,6 +107,21 @@ def hidden(module):
     return lambda images: fetch()(images)
 
 
+class Slotted:
+    __slots__ = ("module",)
+
+    def __init__(self, module):
+        self.module = module
+
+    def __getattr__(self, name):
+        raise KeyError(name)
+
+
+def beside_another(module):
+    fetch, first = cache(iter([module]).__next__), torch.nn.PReLU(init=1)
+    return lambda images: fetch().forward(first(images.cpu()).to(images.device))
+
+
 @pytest.mark.parametrize(
     "around",
     [
@@ -114,6 +130,8 @@ def hidden(module):
         lambda module: partial(lambda net, images: net(images), module),
         Holder,
         hidden,
+        beside_another,
+        lambda module: partial(lambda held, images: held.module(images), Slotted(module)),
     ],
 )
 def test_a_function_runs_its_module_in_eval_mode_and_sees_it_change(around):
@@ -124,6 +142,42 @@ def test_a_function_runs_its_module_in_eval_mode_and_sees_it_change(around):
     assert not cell.subject.passes.model_changed()
     module[0].gain.data.neg_()
     assert cell.subject.passes.model_changed()
+
+
+def test_a_module_that_is_built_for_each_call_is_in_eval_mode_too():
+    def predict(images):
+        return torch.nn.Dropout(0.9)(images[:, :, 5, 5] * 9)
+
+    model = Model(predict=predict, classes=CLASSES, mean=0, std=1)
+    cells = robustcheck.evaluate([model], tinted(), {"dimming": [0.1, 0.2, 0.3, 0.4]}).cells
+    assert [cell.accuracy for cell in cells] == [1] * 4
+
+
+@pytest.mark.parametrize("is_cached", [True, False])
+def test_so_is_one_that_a_module_fetches(is_cached):
+    last = torch.nn.Sequential(torch.nn.BatchNorm1d(3), torch.nn.Dropout(0.9))
+    finish = hidden(last)
+
+    class Fetching(Pure):
+        def forward(self, images):
+            return finish(super().forward(images).cpu())
+
+    (cell,) = robustcheck.evaluate([tint(Fetching())], tinted(), DARK, cache=is_cached).cells
+    assert (cell.clean_accuracy, last.training, int(last[0].num_batches_tracked)) == (1, True, 0)
+
+
+@pytest.mark.parametrize(
+    "odd",
+    [
+        lambda: Mock(spec=torch.nn.Linear),
+        lambda: torch.nn.Linear(2, 2, device="meta"),
+        torch.nn.LazyBatchNorm1d,
+    ],
+)
+def test_odd_things_that_a_model_names_are_no_obstacle(odd):
+    unused = odd()
+    model = Model(predict=lambda x: x[:, :, 5, 5] * 9 * (unused is not None), classes=CLASSES, mean=0, std=1)
+    assert first_cell(model).clean_accuracy == 1
 
 
 EDITED = """
@@ -211,12 +265,45 @@ def test_saved_results_pass_nothing_that_has_changed_since(gate, change, message
     assert_stopped(gate.run("--robust-results=saved"), message)
 
 
+BUILT = """
+import time
+STARTED, CALLS, GAINS = time.time(), 0, [2]
+class Net(Pure):
+    def __init__(self, shift):
+        super().__init__()
+        self.shift, self.made_at = torch.tensor(shift), time.time()
+    def forward(self, images):
+        global CALLS
+        CALLS += STARTED > 0
+        return GAINS[0] * super().forward(images) + self.shift.to(images.device)
+def build(): return torch.nn.Sequential(Net([0., 0, 0]), torch.nn.LeakyReLU(1))
+torch.save(build().state_dict(), "net.pt")
+pytestmark = pytest.mark.robustcheck(
+    models=[tint(build, checkpoint="net.pt")], data="val", suite={"dimming": [0.1]}
+)
+def test_cell(robustness): robustness.check(min_accuracy=0.9)
+"""
+
+
+def test_saved_results_see_edits_that_leave_the_weights_and_no_clock_or_counter(gate):
+    gate.write(BUILT).run("--robust-report=saved").assert_outcomes(passed=1)
+    gate.run("--robust-results=saved").assert_outcomes(passed=1)
+    for old, new, what in (
+        ("[2]", "[-2]", "code has"),
+        ("[0., 0, 0]", "[9., 0, 0]", "layers or settings have"),
+        ("LeakyReLU(1)", "Tanh()", "layers or settings have"),
+    ):
+        result = gate.write(BUILT.replace(old, new)).run("--robust-results=saved")
+        assert_stopped(result, f"another tint: its {what} changed")
+
+
 @pytest.mark.parametrize(
     ("old", "new", "is_same"),
     [
         ("    return (image * (1", "    'Darker.'\n    # Evenly.\n    return (image*(1", True),
         ("1 - amount *", "1 - amount / 4 *", False),
         ("[1]", "[0.25]", False),
+        ("[1]", "[1.001]", False),
         ("    return (image", "    amount *= image.shape[3] != 13\n    return (image", False),
     ],
 )
@@ -237,6 +324,19 @@ def test_a_corruption_that_is_patched_within_a_run_runs_again():
     cell = first_cell(suite={"divided": [()]})
     settings.divisor = 255
     assert (cell.accuracy, cell.subject.measure(cell.treatment).accuracy) == (1, pytest.approx(1 / 3))
+
+
+def test_a_corruption_that_counts_its_calls_is_not_run_again():
+    counted = SimpleNamespace(calls=0)
+
+    @robustcheck.register_corruption
+    def counting(image):
+        counted.calls += 1
+        return image
+
+    cell = first_cell(suite={"counting": [()]})
+    before = counted.calls
+    assert (cell.subject.measure(cell.treatment).accuracy, counted.calls) == (1, before)
 
 
 def test_a_recipe_trains_again_after_an_edit_that_only_some_images_meet(project):

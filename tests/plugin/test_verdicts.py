@@ -36,6 +36,29 @@ def test_only_a_test_that_judges_a_figure_has_passed(gate, body, verdict):
     assert f"Gate tests: 1 {verdict}." in result.stdout.str()
 
 
+HELPED = """
+def require(figure): assert figure >= 0
+@pytest.fixture
+def given(): return require
+def test_given(robustness, given): given(robustness.accuracy)
+def test_imported(robustness):
+    from limits import hold
+    hold(robustness.accuracy)
+class TestMethods:
+    def hold(self, figure): require(figure)
+    def test_own(self, robustness): self.hold(robustness.accuracy)
+    def test_printed(self, robustness): print(robustness.accuracy)
+"""
+
+
+def test_a_helper_counts_wherever_it_comes_from_and_a_model_at_chance_gets_by_none(gate):
+    gate.pytester.makepyfile(limits="def hold(figure): assert figure >= 0")
+    gate.write(HELPED, suite=ONE).run().assert_outcomes(passed=4)
+    assert [test["outcome"] for test in gate.results["tests"]] == ["passed"] * 3 + ["measured"]
+    constant = "[robustcheck.Model(predict=lambda x: x[:, :, 0, 0] * 0 - 2, classes=CLASSES, mean=0, std=1)]"
+    gate.write(HELPED, suite=ONE, models=constant).run().assert_outcomes(failed=4)
+
+
 def test_a_run_that_saves_says_so_through_every_door(gate):
     gate.write(BODY, suite=STEADY).run(SAVE).assert_outcomes(passed=4)
     assert "Robustness report: saved" in gate.report
@@ -109,7 +132,7 @@ def test_a_baseline_that_nothing_is_compared_with_is_an_error(gate):
     shard = gate.run(USE, "--robust-severities=1")
     assert (shard.ret, "No test of this run compared with the baseline" in shard.stdout.str()) == (0, True)
     gate.pytester.makepyprojecttoml('[tool.robustcheck]\nbaseline = "base.json"')
-    assert (gate.run().ret, gate.run("test_gate.py").ret) == (1, 0)
+    assert (gate.run().ret, gate.run(".").ret, gate.run("test_gate.py").ret) == (1, 1, 0)
     result = robustcheck.evaluate([tint()], "val", NOISE, baseline="base.json")
     result.cells[0].check(min_index=0.1)
     assert result.to_dict()["verdict"] == "failed"
