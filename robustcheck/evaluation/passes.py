@@ -29,11 +29,9 @@ from robustcheck.errors import RobustcheckError
 from robustcheck.evaluation.rows import Rows
 from robustcheck.evaluation.scores import are_probabilities, outcomes_of, outside_unit_range, to_logits
 from robustcheck.evaluation.sharing import fill_together
-from robustcheck.evaluation.signature import response_of
 from robustcheck.evaluation.workshop import Workshop
 from robustcheck.gates.copies import copies_of
 from robustcheck.gates.metrics import Metrics
-from robustcheck.gates.sameness import Response
 from robustcheck.models.loaded import LoadedModel
 from robustcheck.models.preprocessing import pair
 from robustcheck.models.running import PROBE_IMAGES, Change, Places, Runner
@@ -188,16 +186,6 @@ class Passes:
         pixels, change = self._inputs(treatment)
         images = self._model.preprocessing.before_corruption(torch.tensor(pixels[places]))
         return (change(images) if change else images).numpy()
-
-    def response(self) -> Response | None:
-        def find() -> Response | None:
-            try:
-                return response_of(self._model, self.working_size, self._workshop.device)
-            finally:
-                self._ran()
-
-        self._notice_changes()
-        return self.noted("response", find)  # type: ignore[no-any-return]
 
     def noted(self, name: object, find: Callable[[], Any]) -> Any:
         """A plain value that only the model and the images decide, from the cache if that has it."""

@@ -20,7 +20,7 @@ from robustcheck.gates import chance
 from robustcheck.gates.early import Allowance
 from robustcheck.gates.mce import Reference
 from robustcheck.gates.metrics import Metrics
-from robustcheck.gates.sameness import Response, Signature, is_same_loss
+from robustcheck.gates.sameness import Signature, is_same_loss
 from robustcheck.models.loaded import Digests, LoadedModel
 from robustcheck.models.preprocessing import Preprocessing
 
@@ -162,7 +162,7 @@ class Subject:
             )
         if self.passes.model_changed():
             self.passes = self._passes_of(self.model)
-            for derived in ("clean", "refusal", "diagnosis", "digests", "response", "_objection"):
+            for derived in ("clean", "refusal", "diagnosis", "digests", "_objection"):
                 vars(self).pop(derived, None)
 
     def measure(self, treatment: Treatment | None, images: int | None = None) -> Metrics:
@@ -177,13 +177,7 @@ class Subject:
     def as_reference(self, treatment: Treatment) -> Reference:
         clean, model = self.clean, self.model
         figures = self.measure(treatment).accuracy, clean.accuracy, clean.loss
-        weights, code = self.digests
-        return Reference(model.name, *figures, weights, model.declaration, code, self.response)
-
-    @cached_property
-    def response(self) -> Response | None:
-        """A recipe says all about its model."""
-        return None if self.model.training else self.passes.response()
+        return Reference(model.name, *figures, self.digests.weights, model.declaration, self.digests.code)
 
     @cached_property
     def digests(self) -> Digests:

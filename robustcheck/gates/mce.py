@@ -43,7 +43,6 @@ class Reference(NamedTuple):
     weights_digest: str | None = None
     declaration_digest: str | None = None
     code_digest: str | None = None
-    response: list[list[float]] | None = None
 
 
 class Comparison(NamedTuple):

@@ -8,7 +8,7 @@ from types import FrameType
 from weakref import WeakKeyDictionary
 
 import torch
-from torch import nn
+from torch import fx, nn
 
 from robustcheck.models.devices import in_eval_mode
 from robustcheck.usercode import modules_in
@@ -28,12 +28,8 @@ def hidden_modules(model: nn.Module) -> list[nn.Module]:
     return list(_found[model].modules) if model in _found else []
 
 
-def is_explored(model: nn.Module) -> bool:
-    return model in _found
-
-
 @contextmanager
-def hidden_in_eval_mode(model: nn.Module) -> Iterator[None]:
+def hidden_in_eval_mode(model: nn.Module, is_tracing: bool) -> Iterator[None]:
     """For one call. Calls are watched until one meets no new module, as a model may build one each time."""
     found = _found.setdefault(model, _Found())
     with ExitStack() as held:
@@ -49,7 +45,10 @@ def hidden_in_eval_mode(model: nn.Module) -> Iterator[None]:
             code = frame.f_code
             if event == "call" and code.co_name == "forward" and code.co_argcount:
                 module = frame.f_locals.get(code.co_varnames[0])
-                if isinstance(module, nn.Module) and module not in known:
+                if not isinstance(module, nn.Module) or module in known:
+                    return
+                # Tracing calls a copy of the model, which is in eval mode, and its graph.
+                if not is_tracing or (module.training and not isinstance(module, fx.GraphModule)):
                     known.update(module.modules())
                     found.modules[module] = None
                     held.enter_context(in_eval_mode(module))
@@ -59,4 +58,4 @@ def hidden_in_eval_mode(model: nn.Module) -> Iterator[None]:
         held.callback(sys.setprofile, sys.getprofile())
         sys.setprofile(notice)
         yield
-        found.is_complete = len(known) == count
+        found.is_complete = len(known) == count and not is_tracing

@@ -1,5 +1,6 @@
 """A model that is ready to run."""
 
+import inspect
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -12,11 +13,12 @@ from torch import Tensor, nn
 
 from robustcheck.data.decoding import Size
 from robustcheck.data.labels import Classes
+from robustcheck.digests import digest
 from robustcheck.models.devices import in_eval_mode
 from robustcheck.models.preprocessing import Preprocessing
 from robustcheck.models.spec import Model
 from robustcheck.models.weight_files import WeightFiles
-from robustcheck.usercode import code_digest, modules_in
+from robustcheck.usercode import code_digest, is_library_class, modules_in
 
 _PLAIN = (int, float, str, type(None))
 
@@ -25,7 +27,7 @@ class Digests(NamedTuple):
     """What tells a model from its namesakes on another machine."""
 
     weights: str
-    code: str | None  # the user's own
+    code: str  # the user's own, and the layers
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,10 +89,21 @@ class LoadedModel:
         return self.weights_digest(), layers
 
     def digests(self) -> Digests:
-        return Digests(self.weights_digest(), None if self.thread_safe else code_digest(self.module))
+        layers = [(type(part).__name__, _settings(part)) for part in self.module.modules()]
+        return Digests(self.weights_digest(), digest(layers, self.thread_safe or code_digest(self.module)))
 
     def weights_digest(self) -> str:
         return self.file_digest or tensors_digest(weights_of(self.module, *self.helpers()))
+
+
+def _settings(layer: nn.Module) -> object:
+    """What it was built with. Its other attributes may be a clock's or a counter's."""
+    if is_library_class(type(layer)):
+        return layer.extra_repr()
+    build = getattr(inspect.unwrap(type(layer).__init__), "__code__", None)
+    values = [*map(vars(layer).get, inspect.getargs(build).args if build else [])]
+    numbers = [repr(each) for each in values if isinstance(each, int | float)]
+    return numbers, tensors_digest(each for each in values if isinstance(each, Tensor))
 
 
 def weights_of(*modules: nn.Module) -> Iterator[Tensor]:

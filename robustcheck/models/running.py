@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Callable, Generator, Iterator
-from contextlib import closing, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 
 import numpy as np
 import torch
@@ -17,7 +17,7 @@ from robustcheck.digests import digest
 from robustcheck.errors import RobustcheckError
 from robustcheck.models.devices import borrowed, computing_in, in_eval_mode, true_fp32
 from robustcheck.models.feeding import ahead, lane_pool, overlapped
-from robustcheck.models.hidden import hidden_in_eval_mode, hidden_modules, is_explored
+from robustcheck.models.hidden import hidden_in_eval_mode, hidden_modules
 from robustcheck.models.loaded import LoadedModel
 from robustcheck.models.outputs import agree, near_ties, scores_in
 from robustcheck.models.runtimes import Function, OnnxModel, onnx_runtime
@@ -153,13 +153,8 @@ class Runner:
         module, largest = self._model.module, self._largest(torch.get_num_threads())
         try:
             inputs = self._inputs(synthetic_images(self._working_size)[: 2 * TRACED_IMAGES], None)
-            with computing_in(self.device, self._precision):
-                if not (self._model.thread_safe or is_explored(module)):
-                    # Tracing meets any fault again.
-                    with suppress(Exception), hidden_in_eval_mode(module):
-                        module(inputs[:TRACED_IMAGES].clone())
-                with in_eval_mode(*hidden_modules(module)):
-                    self._trace = trace(module, inputs[:TRACED_IMAGES], inputs[TRACED_IMAGES:], largest)
+            with computing_in(self.device, self._precision), self._hidden_in_eval_mode(is_tracing=True):
+                self._trace = trace(module, inputs[:TRACED_IMAGES], inputs[TRACED_IMAGES:], largest)
         except Opaque as reason:
             if isinstance(reason.__cause__, RuntimeError) and self._layout == torch.channels_last:
                 self._layout = torch.contiguous_format
@@ -244,9 +239,13 @@ class Runner:
         # The cache and the spot checks make batches of one, which a squeeze() in the module would ruin.
         if count == 1 < self._largest_batch and self._trace:
             inputs = inputs[[0, 0]].contiguous(memory_format=self._layout)
-        module = self._model.module
-        with nullcontext() if self._model.thread_safe else hidden_in_eval_mode(module):
-            return scores_in(module(inputs), len(inputs), self._model.name)[:count]
+        with self._hidden_in_eval_mode():
+            return scores_in(self._model.module(inputs), len(inputs), self._model.name)[:count]
+
+    def _hidden_in_eval_mode(self, is_tracing: bool = False) -> AbstractContextManager[None]:
+        return (
+            nullcontext() if self._model.thread_safe else hidden_in_eval_mode(self._model.module, is_tracing)
+        )
 
     def _checking_trace(self, inputs: Tensor) -> Tensor:
         """The cache files a pass under the trace, so each pass shows that the module still agrees."""

@@ -10,13 +10,14 @@ from robustcheck.usercode import snapshot
 class Watch:
     def __init__(self, model: LoadedModel) -> None:
         self._model = model
+        self._hidden = hidden_modules(model.module)
         self._state = self._current_state()
         self._named = snapshot(model.module)
         # What running the model itself changes, such as a log of its calls, says nothing of a test.
         self._volatile: set[Hashable] = set()
 
     def _current_state(self) -> object:
-        return self._model.state(), tensors_digest(weights_of(*hidden_modules(self._model.module)))
+        return self._model.state(), tensors_digest(weights_of(*self._hidden))
 
     def has_changed(self) -> bool:
         now = snapshot(self._model.module, self._volatile)
@@ -27,4 +28,5 @@ class Watch:
     def after_running(self) -> None:
         now = snapshot(self._model.module, self._volatile)
         self._volatile |= {key for key, mark in self._named.items() if now.get(key, mark) != mark}
+        self._hidden = hidden_modules(self._model.module)
         self._state, self._named = self._current_state(), now

@@ -124,7 +124,6 @@ def _subject(subject: Subject) -> Record:
         "index_refused": subject.refusal,
         "weights_digest": subject.digests.weights,
         "code_digest": subject.digests.code,
-        "response": subject.response,
         "declaration_digest": subject.model.declaration,
         "data_digest": subject.data.fingerprint,
         "training": portable(subject.model.training),

@@ -1,4 +1,4 @@
-"""A run whose figures come from a results file. It measures nothing, but checks the models at hand."""
+"""A run whose figures come from a results file. It runs no model, but checks those that are at hand."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -16,7 +16,6 @@ from robustcheck.digests import digest
 from robustcheck.errors import RobustcheckError, listing
 from robustcheck.evaluation.grid import Grid
 from robustcheck.evaluation.run import Run
-from robustcheck.evaluation.signature import response_of
 from robustcheck.evaluation.subject import FACTS, Subject
 from robustcheck.evaluation.summary import Summary
 from robustcheck.evaluation.workshop import Workshop
@@ -24,7 +23,7 @@ from robustcheck.files import portable
 from robustcheck.gates.copies import copies_of
 from robustcheck.gates.mce import ALEXNET, Reference
 from robustcheck.gates.metrics import Metrics, StoredMetrics
-from robustcheck.gates.sameness import is_same_corruption, is_same_response
+from robustcheck.gates.sameness import is_same_corruption
 from robustcheck.models.loaded import LoadedModel
 from robustcheck.models.preprocessing import Preprocessing, pair
 from robustcheck.models.spec import Model, as_model
@@ -91,7 +90,6 @@ class _Replay(Run):
             )
         # Earlier releases took the digest of weights in other ways.
         self._has_digests = all("code_digest" in each for each in self._records)
-        self._checked: set[tuple[LoadedModel, str]] = set()
         self._stored: dict[str, _StoredSubject] = {}
 
     def model(self, model: object) -> Any:
@@ -129,7 +127,7 @@ class _Replay(Run):
                 else f"The results have {title} with another recipe, checkpoint, details or images."
             )
         if isinstance(model_, _Unloaded):
-            self._require_current(model_.spec, found[0], pair(found[0]["working_size"]))
+            self._require_current(model_.spec, found[0]["weights_digest"], found[0].get("code_digest"))
         stored = images.opened if isinstance(images, _Unloaded) else None
         if stored and set(stored.content_keys) != set(found[0]["image_keys"]):
             raise RobustcheckError(
@@ -148,27 +146,16 @@ class _Replay(Run):
         )
         return Summary(subject, grid, rival, self.baselines)
 
-    def _require_current(self, spec: Model | None, record: Record, size: Size) -> None:
-        weights, code, response = map(record.get, ("weights_digest", "code_digest", "response"))
+    def _require_current(self, spec: Model | None, weights: str | None, code: str | None) -> None:
         if not (spec and self._has_digests and (loaded := self._at_hand(spec))):
             return
-        if (key := (loaded, digest(weights, code, response))) in self._checked:
-            return
-        now = loaded.digests()
-        if weights not in (None, now.weights):
-            what = "weights have"
-        elif code not in (None, now.code):
-            what = "code has"
-        elif response and not is_same_response(
-            response, response_of(loaded, size, self.workshop.device) or response
+        for what, then, now in zip(
+            ("weights have", "code or layers have"), (weights, code), loaded.digests(), strict=True
         ):
-            what = "layers or settings have"
-        else:
-            self._checked.add(key)
-            return
-        raise RobustcheckError(
-            f"The results are of another {spec.name}: its {what} changed since. Run the jobs again."
-        )
+            if then not in (None, now):
+                raise RobustcheckError(
+                    f"The results are of another {spec.name}: its {what} changed since. Run the jobs again."
+                )
 
     def _at_hand(self, spec: Model) -> LoadedModel | None:
         """The job that judges need not have the weights, and downloads or trains none."""
@@ -290,7 +277,7 @@ class _StoredRival(NamedTuple):
     subject: _StoredSubject
     spec: Model
     declaration: str
-    require_current: Callable[[Model, Record, Size], None]
+    require_current: Callable[[Model, str | None, str | None], None]
 
     @property
     def name(self) -> str:
@@ -303,7 +290,7 @@ class _StoredRival(NamedTuple):
         for cell in self.subject.cells_under(treatment):
             if cell["reference"] and cell["reference"]["model"] == self.name:
                 if (found := Reference(**cell["reference"])).declaration_digest in (None, self.declaration):
-                    self.require_current(self.spec, cell["reference"], self.subject.working_size)
+                    self.require_current(self.spec, found.weights_digest, found.code_digest)
                     return found
                 raise RobustcheckError(
                     f"The results have the reference {self.name} with another checkpoint or details. "

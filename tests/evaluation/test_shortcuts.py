@@ -248,7 +248,7 @@ def rewrite(name):
         (rewrite("weak.pt"), "another weak: its weights have changed"),
         (
             lambda gate: gate.write(SAVED.replace("2 * super", "-2 * super")),
-            "another tint: its code has changed",
+            "another tint: its code or layers have changed",
         ),
         (lambda gate: gate.write(SAVED.replace("[1]", "[2]")), "another dusk"),
         (lambda gate: Image.new("RGB", (12, 12)).save("val/red/000.png"), "The images of val have changed"),
@@ -288,13 +288,14 @@ def test_cell(robustness): robustness.check(min_accuracy=0.9)
 def test_saved_results_see_edits_that_leave_the_weights_and_no_clock_or_counter(gate):
     gate.write(BUILT).run("--robust-report=saved").assert_outcomes(passed=1)
     gate.run("--robust-results=saved").assert_outcomes(passed=1)
-    for old, new, what in (
-        ("[2]", "[-2]", "code has"),
-        ("[0., 0, 0]", "[9., 0, 0]", "layers or settings have"),
-        ("LeakyReLU(1)", "Tanh()", "layers or settings have"),
+    for old, new in (
+        ("[2]", "[-2]"),
+        ("[0., 0, 0]", "[9., 0, 0]"),
+        ("ReLU(1)", "ReLU(-1)"),
+        ("LeakyReLU(1)", "Tanh()"),
     ):
         result = gate.write(BUILT.replace(old, new)).run("--robust-results=saved")
-        assert_stopped(result, f"another tint: its {what} changed")
+        assert_stopped(result, "another tint: its code or layers have changed")
 
 
 @pytest.mark.parametrize(

@@ -114,10 +114,10 @@ def assert_recovers(gate, green, *options):
 def test_a_kill_or_ctrl_c(gate, green, moment, number):
     assert finish(start(gate, strike=(moment, getattr(signal, number)))) not in (0, None)
     assert (gate.path / "base.json").read_bytes() == green[1][1]
-    if moment in ("report", "baseline"):  # Every test had passed, and the files that are there are whole.
+    if moment == "report":  # Every test had passed, and the files that are there are whole.
         assert_same(gate.results, green[0])
         assert "14 passed" in gate.report
-    elif number == "SIGINT" and moment != "file":
+    elif number == "SIGINT" and moment not in ("file", "baseline"):
         assert "pytest was interrupted" in gate.results["partial_reasons"]
         assert gate.results["verdict"] == "partial"
     else:
@@ -154,7 +154,8 @@ def test_a_disk_that_fills_at_the_last_file(gate, monkeypatch, name, message):
     result = gate.run(*GATE, "--robust-seed=1")
     assert result.ret == 1
     result.stdout.fnmatch_lines([f"{message}*No space left on device*"])
-    assert (gate.path / "base.json").read_bytes() == before
+    # The baseline is saved first, since the report says whether it was.
+    assert ((gate.path / "base.json").read_bytes() == before) == (name == "base.json")
     assert not [*gate.path.rglob("*.tmp")]
 
 
