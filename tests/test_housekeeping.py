@@ -128,7 +128,7 @@ from tests.toys import *
 class Net(Pure):
     def forward(self, images):
         scores = super().forward(images)
-        return scores - torch.tensor([0, 0, 9]) * (scores.sum(1, keepdim=True) > 14)
+        return scores - scores.new_tensor([0, 0, 9]) * (scores.sum(1, keepdim=True) > 14)
 test_net = Net
 """
 

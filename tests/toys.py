@@ -89,7 +89,7 @@ class Pure(torch.nn.Module):
         self.place = 5
 
     def forward(self, images):
-        return images[:, :, self.place, self.place] * self.gain + torch.tensor(SHIFT)
+        return images[:, :, self.place, self.place] * self.gain + images.new_tensor(SHIFT)
 
 
 def images_run(document):

@@ -8,7 +8,7 @@ from tests.toys import Then, first_cell, refused, tint, tinted, write_folders
 
 def wide(outputs, width):
     """Tint, with red, green and blue at `outputs` among `width` scores."""
-    return Then(lambda s: torch.zeros(len(s), width).index_copy(1, torch.tensor(outputs), s))
+    return Then(lambda s: s.new_zeros(len(s), width).index_copy(1, torch.tensor(outputs).to(s.device), s))
 
 
 def test_folders_map_by_name_whatever_their_case(project):

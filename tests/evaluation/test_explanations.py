@@ -16,7 +16,7 @@ class Picky(Tint):
 
     def forward(self, images):
         scores = super().forward(images)
-        return scores * ((scores.mean(1, keepdim=True) / 10 - self.level).abs() < 0.08) + torch.tensor(
+        return scores * ((scores.mean(1, keepdim=True) / 10 - self.level).abs() < 0.08) + scores.new_tensor(
             [0.01, 0, 0]
         )
 
@@ -62,7 +62,7 @@ def test_swapped_channels_are_found_and_can_be_fixed():
 
 
 def test_no_cause_is_made_up_for_a_model_that_guesses():
-    module = Then(lambda scores: (scores.sum(1, keepdim=True) * torch.arange(1, 61) * 977).sin())
+    module = Then(lambda scores: (scores.sum(1, keepdim=True) * scores.new_tensor(range(1, 61)) * 977).sin())
     message = failure(tint(module, classes=None), (tinted()[0], np.arange(60)))
     assert "Likely causes" in message
     assert "Accuracy is" not in message
@@ -70,7 +70,7 @@ def test_no_cause_is_made_up_for_a_model_that_guesses():
 
 def test_a_failed_bound_names_classes_and_files(project):
     shy = Then(
-        lambda s: s + torch.tensor([0, 0, 1.2]) * (s.sum(1, keepdim=True) < 8) * s.new_tensor(range(3))
+        lambda s: s + s.new_tensor([0, 0, 1.2]) * (s.sum(1, keepdim=True) < 8) * s.new_tensor(range(3))
     )
     with pytest.raises(
         AssertionError, match=r"(?s)red: 20 -> 0 of 20 right, taken for blue \(20\).*green/001.png"

@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -15,7 +14,7 @@ from robustcheck.gates.outcomes import Outcomes
 from tests.toys import NOISE, Then, first_cell, images_run, refused, tint, tinted
 
 # It takes blue for red on dark images.
-BLUE_BLIND = Then(lambda scores: scores - torch.tensor([0, 0, 9]) * (scores.sum(1, keepdim=True) < 9))
+BLUE_BLIND = Then(lambda scores: scores - scores.new_tensor([0, 0, 9]) * (scores.sum(1, keepdim=True) < 9))
 DIMMING = {"dimming": [0.1, 0.5]}
 
 

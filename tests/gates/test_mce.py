@@ -68,7 +68,7 @@ def test_relative_mce_takes_off_each_clean_error():
 
 
 def weak():
-    return tint(Then(lambda scores: scores + torch.tensor([1.0, 0, 0])), name="weak")
+    return tint(Then(lambda scores: scores + scores.new_tensor([1.0, 0, 0])), name="weak")
 
 
 def test_against_a_named_reference():

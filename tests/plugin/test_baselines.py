@@ -14,7 +14,7 @@ def test_all(robustness_summary): robustness_summary.check_baseline(max_drop=0.0
 """
 SAVE, USE = "--robust-save-baseline=base.json", "--robust-baseline=base.json"
 # Answers red for dark images: as good on clean ones, and lost under dimming 0.2.
-DIM_SHY = "[tint(Then(lambda s: s + torch.tensor([9.0, 0, 0]) * (s.sum(1, keepdim=True) < 11.52)))]"
+DIM_SHY = "[tint(Then(lambda s: s + s.new_tensor([9.0, 0, 0]) * (s.sum(1, keepdim=True) < 11.52)))]"
 STEADY = "{'gaussian_noise': [0.01], 'dimming': [0.05, 0.2]}"
 
 
@@ -68,7 +68,7 @@ def test_a_small_drop_could_be_noise(saved):
 
 
 def test_clean_images_are_always_covered(saved):
-    bright_shy = "[tint(Then(lambda s: s + torch.tensor([0, -9.0, 0]) * (s.sum(1, keepdim=True) > 12)))]"
+    bright_shy = "[tint(Then(lambda s: s + s.new_tensor([0, -9.0, 0]) * (s.sum(1, keepdim=True) > 12)))]"
     result = saved.write(BODY, suite="{'dimming': [0.05, 0.2]}", severities="[2]", models=bright_shy).run(USE)
     result.assert_outcomes(failed=2)
     result.stdout.fnmatch_lines(["*tint dimming-2: clean accuracy drop 0.333 > max_drop 0.05"])

@@ -50,7 +50,7 @@ def test_one_cause_is_listed_once(gate):
 def test_the_change_from_the_baseline_stands_in_each_cell(gate):
     body = "def test_cell(robustness): robustness.check_baseline(max_drop=0.5)"
     gate.write(body).run("--robust-save-baseline=b.json")
-    gate.write(body, models="[tint(Then(lambda s: s * torch.tensor([0, 1, 1])))]").run(
+    gate.write(body, models="[tint(Then(lambda s: s * s.new_tensor([0, 1, 1])))]").run(
         "--robust-baseline=b.json"
     )
     assert rows_after(gate.report, "points from the baseline")[1][1] == "66.7% / 1.00 / 0% / -33.3"

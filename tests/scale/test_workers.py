@@ -61,7 +61,7 @@ def test_namesakes_that_agree_on_the_first_images_share_no_outcomes(gate, by_fix
     body = """
     def predict(images):
         answers = images[:, :, 5, 5].argmax(1) + (SLIPS and len(images) > 4)
-        return torch.eye(3)[answers % 3]
+        return torch.eye(3, device=answers.device)[answers % 3]
     model = robustcheck.Model(predict=predict, mean=0, std=1, classes=CLASSES)
     def test_clean(robustness): assert robustness.clean_accuracy == 1
     """
