@@ -22,8 +22,8 @@ from robustcheck.seeding import seed_torch, seeded
 # How each form is made from a 1×3×H×W tensor.
 _FORMS: dict[str, Callable[[Tensor], Any]] = {
     "tensor": Tensor.clone,
-    "array": lambda image: image[0].permute(1, 2, 0).cpu().numpy().copy(),
-    "pil": lambda image: Image.fromarray(image[0].permute(1, 2, 0).cpu().numpy()),
+    "array": lambda image: image[0].permute(1, 2, 0).numpy().copy(),
+    "pil": lambda image: Image.fromarray(image[0].permute(1, 2, 0).numpy()),
 }
 # Users' code, and the global generators that it draws from, serve one thread at a time.
 _LOCK = threading.RLock()
@@ -42,9 +42,10 @@ def register_corruption(
 ) -> Any:
     """Register `function(image, **parameters)` as a corruption. It may be used with or without arguments.
 
-    It gets one image at a time, as a uint8 1×3×H×W tensor, an H×W×3 array or a PIL image, and gives one of
-    that kind back. The global generators of torch, NumPy and Python are seeded for that image, and an
-    argument named `seed` gets that seed. With an argument named `random` it gets whole batches instead.
+    It gets one image at a time, as a uint8 1×3×H×W tensor on the CPU, an H×W×3 array or a PIL image, and
+    gives one of that kind back. The global generators of torch, NumPy and Python are seeded for that image,
+    and an argument named `seed` gets that seed. With an argument named `random` it gets whole batches
+    instead, on the run's device.
     With `severities`, any built-in suite runs it when `corruptions` names it.
     """
 
@@ -105,7 +106,8 @@ class _Guarded:
             return self._checked(self._function(images.clone(), random=random, **parameters), images)
         results = []
         with _global_generators_kept(images.device):
-            for image, key in zip(images.split(1), random.keys.tolist(), strict=True):
+            # A GPU's generator draws other numbers from the same seed.
+            for image, key in zip(images.cpu().split(1), random.keys.tolist(), strict=True):
                 seed = key % 2**32
                 python_random.seed(seed)
                 np.random.seed(seed)
@@ -114,7 +116,7 @@ class _Guarded:
                 results.append(
                     self._checked(self._function(_FORMS[self._takes](image), **extra, **parameters), image)
                 )
-        return torch.cat(results)
+        return torch.cat(results).to(images.device)
 
     def _checked(self, result: Any, given: Tensor) -> Tensor:
         if isinstance(result, Image.Image):
