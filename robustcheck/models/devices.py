@@ -82,6 +82,25 @@ def borrowed(module: nn.Module, device: torch.device, layout: torch.memory_forma
 
 
 @contextmanager
+def brought_along(device: torch.device, *modules: nn.Module) -> Iterator[None]:
+    """Hold on `device` whatever the modules still have on the CPU, even as a plain attribute."""
+    tensors = [
+        (value, value.data)
+        for module in modules
+        for part in module.modules()
+        for value in chain(part.parameters(recurse=False), part.buffers(recurse=False), vars(part).values())
+        if isinstance(value, torch.Tensor) and value.is_cpu and value.ndim and not value.is_quantized
+    ]
+    try:
+        for tensor, data in tensors:
+            tensor.data = data.to(device)
+        yield
+    finally:
+        for tensor, data in tensors:
+            tensor.data = data
+
+
+@contextmanager
 def in_eval_mode(*modules: nn.Module) -> Iterator[None]:
     modes = {part: part.training for module in modules for part in module.modules()}
     try:

@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Callable, Generator, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
 
 import numpy as np
 import torch
@@ -15,7 +15,7 @@ from robustcheck.data.store import Pixels
 from robustcheck.data.synthetic import synthetic_images
 from robustcheck.digests import digest
 from robustcheck.errors import RobustcheckError
-from robustcheck.models.devices import borrowed, computing_in, in_eval_mode, true_fp32
+from robustcheck.models.devices import borrowed, brought_along, computing_in, in_eval_mode, true_fp32
 from robustcheck.models.feeding import ahead, lane_pool, overlapped
 from robustcheck.models.loaded import LoadedModel
 from robustcheck.models.outputs import agree, near_ties, scores_in
@@ -58,6 +58,7 @@ class Runner:
         self._seed = seed
         self._precision = precision
         self._layout = torch.channels_last
+        self._brings_all = device.type != "cpu"
         self._largest_batch = _LARGEST_BATCH
         self._lock = threading.Lock()
         self._trace: Trace | None = None
@@ -121,24 +122,41 @@ class Runner:
                         "Free the device, or pass --robust-device cpu."
                     ) from None
                 self._largest_batch = size // 2
-            except RuntimeError as error:
-                # Code such as x.view(n, -1) needs the usual layout. Any other fault recurs in it.
-                if self._layout == torch.contiguous_format:
-                    error.add_note(
-                        f"{self._model.name} was given up to {size} images of {self._size} at a time. "
-                        "If it takes another size, say so with Model(input_size=...)."
-                    )
+            except (RuntimeError, TypeError) as error:
+                if not self._adapt(error, size):
                     raise
-                self._layout = torch.contiguous_format
+
+    def _adapt(self, error: Exception, size: int) -> bool:
+        """Whether there is another way to try. If not, the error gets a hint."""
+        is_runtime = isinstance(error, RuntimeError)
+        # Code such as x.view(n, -1) needs the usual layout. Any other fault recurs in it.
+        if is_runtime and self._layout != torch.contiguous_format:
+            self._layout = torch.contiguous_format
+            return True
+        if self.device.type != "cpu" and self.device.type in str(error).lower():
+            if self._brings_all:  # Its code may keep a part on the CPU on purpose.
+                self._brings_all = False
+                return True
+            error.add_note(
+                f"The images were on {self.device}. If {self._model.name} or a corruption of yours works "
+                "only on the CPU, pass --robust-device cpu, or make its tensors on the images' device."
+            )
+        elif is_runtime:
+            error.add_note(
+                f"{self._model.name} was given up to {size} images of {self._size} at a time. "
+                "If it takes another size, say so with Model(input_size=...)."
+            )
+        return False
 
     @contextmanager
     def _holding(self) -> Iterator[None]:
-        device = self.device
+        device, module, helpers = self.device, self._model.module, self._model.helpers()
         with (
             true_fp32(device),
             seeded(device, self._seed),
-            borrowed(self._model.module, device, self._layout),
-            in_eval_mode(*self._model.helpers()),
+            borrowed(module, device, self._layout),
+            brought_along(device, module, *helpers) if self._brings_all else nullcontext(),
+            in_eval_mode(*helpers),
         ):
             yield
 
