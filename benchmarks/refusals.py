@@ -14,20 +14,21 @@ import numpy as np
 from tabulate import tabulate
 
 import robustcheck
-from robustcheck.data.labels import Labels
-from robustcheck.evaluation import preflight
+from robustcheck.gates import preflight
 from robustcheck.gates.balance import balanced_index, is_clearly_under
-from robustcheck.gates.metrics import Metrics
 from robustcheck.gates.order import better_order
-from robustcheck.gates.outcomes import Outcomes
 from robustcheck.models.preprocessing import Preprocessing
+from robustcheck.tasks.classification import ClassOutcomes
 
 
-def drawn(whole: Metrics, places: np.ndarray, labels: Labels, outputs: np.ndarray | None = None) -> Metrics:
-    outcomes = Outcomes(*(column[places] for column in whole.outcomes))
-    if outputs is not None:
-        outcomes = outcomes._replace(predicted=outputs[outcomes.predicted])
-    return Metrics(outcomes, replace(labels, targets=whole.targets[places]))
+def drawn(whole: ClassOutcomes, places: np.ndarray, outputs: np.ndarray | None = None) -> ClassOutcomes:
+    sample = whole.at(places)
+    if outputs is None:
+        return sample
+    answers = outputs[sample.columns["predicted"]]
+    return ClassOutcomes(
+        {**sample.columns, "predicted": answers, "correct": answers == sample.targets}, whole.class_names
+    )
 
 
 def main() -> None:
@@ -42,8 +43,8 @@ def main() -> None:
         [options.model], options.data, suite, data_paths=dict(options.data_path)
     ).cells
     subject, clean, corrupted = cell.subject, cell.clean, cell.corrupted
-    labels, steps = subject.passes.labels, subject.model.preprocessing
-    others: dict[Preprocessing, Metrics] = {}
+    labels, steps = subject.passes.task.labels, subject.model.preprocessing
+    others: dict[Preprocessing, ClassOutcomes] = {}
     members = [np.flatnonzero(clean.targets == output) for output in clean.present]
     # The hardest case: a model whose balanced index is exactly at the bound.
     bound = balanced_index(clean, corrupted.correct)
@@ -53,19 +54,19 @@ def main() -> None:
         for _ in range(options.draws):
             sizes = np.ceil(each / spread ** random.random(len(members))).astype(int)
             places = random.permutation(np.concatenate([*map(random.choice, members, sizes, strict=True)]))
-            sample, swapped = drawn(clean, places, labels), np.arange(len(labels.names))
+            sample, swapped = drawn(clean, places), np.arange(len(labels.names))
             swapped[pair] = swapped[(pair := random.choice(clean.present, 2, replace=False))[::-1]]
 
-            def attempt(other: Preprocessing, places: np.ndarray = places) -> Metrics:
+            def attempt(other: Preprocessing, places: np.ndarray = places) -> ClassOutcomes:
                 if other not in others:
                     model = replace(subject.model, preprocessing=other)
-                    others[other] = subject._passes_of(model).measure(None)
-                return drawn(others[other], places[: preflight.TRIAL_IMAGES], labels)
+                    others[other] = subject.passes_of(model).measure(None)
+                return drawn(others[other], places[: preflight.TRIAL_IMAGES])
 
             counts["order"] += better_order(sample, labels) is not None
-            counts["normalisation"] += preflight.wrong_normalisation(sample, steps, attempt, "") is not None
+            counts["normalisation"] += bool(preflight.better_normalisations(sample, steps, attempt))
             counts["balance"] += is_clearly_under(bound, sample, corrupted.correct[places])
-            counts["swaps caught"] += better_order(drawn(clean, places, labels, swapped), labels) is not None
+            counts["swaps caught"] += better_order(drawn(clean, places, swapped), labels) is not None
         rows.append({"images a class": f"{-(-each // spread)} to {each}" if spread > 1 else each, **counts})
     print(
         f"{options.model}, {clean.accuracy:.1%} on {clean.images:,} images. Of {options.draws:,} draws each:"

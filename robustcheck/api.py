@@ -1,82 +1,62 @@
 """`robustcheck.evaluate`: the same grid without pytest."""
 
 import sys
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from robustcheck.errors import RobustcheckError, unused_baseline
-from robustcheck.evaluation.cell import Cell
+from robustcheck.configuration import Configuration
+from robustcheck.errors import RobustcheckError
 from robustcheck.evaluation.grid import declare_grid, declare_models
-from robustcheck.evaluation.run import Run
-from robustcheck.evaluation.summary import Summary
-from robustcheck.gates.bounds import failure_line
+from robustcheck.gates.cell import Cell
+from robustcheck.gates.summary import Summary
 from robustcheck.gates.tolerances import Tolerances, suggest_tolerances
-from robustcheck.reporting.folder import withdraw_report, write_report
-from robustcheck.reporting.reading import is_in
-from robustcheck.reporting.records import Journal
-from robustcheck.reporting.replaying import start_run
-from robustcheck.reporting.results import Record, Results
-from robustcheck.reporting.saving import save_results_as_baseline
+from robustcheck.reporting.folder import write_report
 from robustcheck.reporting.terminal import terminal_lines
+from robustcheck.results.file import as_json
+from robustcheck.results.schema import Document
+from robustcheck.session import Session
 from robustcheck.settings import Settings, StrPath
-from robustcheck.wording import for_evaluate
+from robustcheck.wording import in_evaluate
 
 
 class Evaluation:
     """`cells` are like the `robustness` fixture; `summaries`, by model name, like `robustness_summary`."""
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, session: Session) -> None:
         self.summaries: dict[str, Summary] = {}
         self.cells: list[Cell] = []
-        self._journal = Journal(run)
-        self._settings = run.settings
-        self._results = Results(run.settings.root)
+        self._session = session
 
-    def _add(self, summary: Summary, lazily: bool) -> None:
-        self.summaries[summary.model] = summary
-        self.cells += summary.cells
-        for cell in [] if lazily else summary.cells:
-            cell.complete()
-            self._results.add(self._journal.entry([(summary, cell)]))
-
-    def _write_stopped(self, folder: Path, error: BaseException) -> None:
-        """The last run's report must not stay in place of this one's."""
-        with suppress(RobustcheckError):  # The first error says more.
-            write_report(self._results.stopped_by(error), folder, self._results.flipped)
-
-    def to_dict(self) -> Record:
-        """What results.json holds. A cell or summary that has been checked counts as a test."""
+    @property
+    def document(self) -> Document:
+        """A cell or summary that has been checked counts as a test."""
         for summary in self.summaries.values():
             summary.finish()
             items: list[Cell | Summary] = [summary, *summary.cells]
             for item in items:
-                self._results.add(entry := self._journal.entry([(summary, item)]))
-                if item.checks:
-                    message = failure_line(item.title, item.checks)
-                    self._results.add_test(
-                        item.title, "failed" if message else "passed", message, entry["judged"]
-                    )
-        baseline, results = self._settings.baseline, self._results
-        is_unused = baseline and results.tests and not (results.has_compared or results.is_saved)
-        return results.document(
-            errors=[str(unused_baseline(Path(baseline)))] if baseline and is_unused else []
-        )
+                self._session.record(summary, item, is_test=bool(item.checks))
+        return self._session.finish(is_comparison_due=bool(self._session.results.tests)).document
+
+    def to_dict(self) -> dict[str, Any]:
+        """What results.json holds."""
+        return as_json(self.document)
 
     def write(self, folder: StrPath) -> None:
         """Write results.json and the reports."""
-        document = self.to_dict()
-        for line in write_report(document, Path(folder), self._results.flipped, self._settings):
+        session = self._session
+        for line in write_report(
+            self.document, Path(folder), session.results.flipped, session.configuration.settings
+        ):
             print(line, file=sys.stderr)
 
     def save_baseline(self, path: StrPath) -> list[str]:
         """Add these cells to a baseline file. Gives the lines that say which drops that accepts."""
         for cell in self.cells:
             cell.complete()
-        lines = save_results_as_baseline(self.to_dict(), Path(path), None)
-        self._results.is_saved = True
-        return lines
+        self.document  # noqa: B018 - It records them.
+        return self._session.save_baseline(Path(path), None)
 
     def suggest_tolerances(self) -> Tolerances:
         """Values for `max_drop`, where the models are one model trained with three or more seeds."""
@@ -86,19 +66,9 @@ class Evaluation:
         return suggest_tolerances(self.cells[0].grid.points, rows, self.cells[0].images)
 
     def __str__(self) -> str:
-        return "\n".join(terminal_lines(self.to_dict(), lambda text, **styles: text))
+        return "\n".join(terminal_lines(self.document, lambda text, **styles: text))
 
 
-@contextmanager
-def _reworded() -> Iterator[None]:
-    try:
-        yield
-    except RobustcheckError as error:
-        error.args = (for_evaluate(str(error)),)
-        raise
-
-
-@_reworded()
 def evaluate(
     models: object,
     data: object,
@@ -132,56 +102,31 @@ def evaluate(
     With `quick`, a cell runs when it is checked, as far as that needs. Write the report after the checks.
     Relative paths start at the working directory. [tool.robustcheck] is not read.
     """
-    if report is not None:
-        if results is not None and is_in(Path(results).expanduser(), Path(report)):
-            raise RobustcheckError(f"The report would replace the results in {report}. Give another report=.")
-        withdraw_report(Path(report))
-        if quick:
-            raise RobustcheckError(
-                "A report now would run every image. With quick=True, call .write() after the checks."
-            )
-    specs = declare_models(models)
-    given = {
-        "suite": suite,
-        "corruptions": corruptions,
-        "severities": severities,
-        "mask_absent_classes": mask_absent_classes,
-        "archive": archive,
-        "reference": reference,
-        "frost_photographs": frost_photographs,
-    }
-    grid = declare_grid(given, Path.cwd(), specs)
-    with closing(
-        Settings(
-            Path.cwd(),
-            seed,
-            limit,
-            device,
-            data_paths or {},
-            cache_dir,
-            cache,
-            baseline,
-            precision=precision,
-            cache_limit=cache_limit,
-            quick=quick,
-            report_images=report_images,
-            results=results,
-            ray=ray,
-            ray_cpus=ray_cpus,
-            ray_gpus=ray_gpus,
-        )
-    ) as settings:
-        run = start_run(settings)
-        evaluation = Evaluation(run)
-        run.workshop.plan(len(specs), len(specs) * len(grid.points))
-        try:
-            images = run.data(data)
-            for spec in specs:
-                evaluation._add(run.summary(spec, images, grid), lazily=quick)
-        except BaseException as error:
-            if report is not None:
-                evaluation._write_stopped(Path(report), error)
-            raise
-    if report is not None:
-        evaluation.write(report)
+    given = {**locals(), "no_cache": not cache}
+    table = {"data_paths": data_paths or {}, "cache_limit": cache_limit}
+    evaluation = Evaluation(session := Session(Configuration(Path.cwd(), Path.cwd(), given.get, table=table)))
+    try:
+        with session.running():
+            if report is not None and quick:
+                raise RobustcheckError(
+                    "A report now would run every image. With quick=True, call .write() after the checks."
+                )
+            specs = declare_models(models)
+            for summary in session.summaries(specs, data, declare_grid(given, Path.cwd(), specs)):
+                evaluation.summaries[summary.model] = summary
+                evaluation.cells += summary.cells
+                for cell in [] if quick else summary.cells:
+                    cell.complete()
+                    session.record(summary, cell, is_test=False)
+        if report is not None:
+            evaluation.write(report)
+    except BaseException as error:
+        if isinstance(error, RobustcheckError):
+            error.args = (error.message.spelled(in_evaluate),)
+        if folder := session.folder:
+            with suppress(RobustcheckError):  # The first error says more.
+                write_report(
+                    session.finish(is_comparison_due=False).document, folder, session.results.flipped
+                )
+        raise
     return evaluation

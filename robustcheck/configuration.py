@@ -1,20 +1,17 @@
 """The user's configuration: command-line options over [tool.robustcheck]."""
 
 import tomllib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from robustcheck.errors import RobustcheckError, unknown
 from robustcheck.files import require_target
-from robustcheck.reporting.reading import is_in
 from robustcheck.settings import Settings
-
-if TYPE_CHECKING:
-    from robustcheck.crew import Crew
+from robustcheck.wording import option
 
 GRID_KEYS = (
     "models",
@@ -53,10 +50,13 @@ class Configuration:
     here: Path
     option: Callable[[str], Any]
     console: Callable[[], AbstractContextManager[object]] = nullcontext
-    crew: Callable[[], Crew | None] = lambda: None
+    shared_folder: Path | None = None  # among the workers of one run
+    table: dict[str, Any] | None = None  # in place of [tool.robustcheck]
 
     @cached_property
     def defaults(self) -> dict[str, Any]:
+        if self.table is not None:
+            return self.table
         require_target(path := self.root / "pyproject.toml")
         try:
             tools = tomllib.loads(path.read_text("utf-8-sig")).get("tool", {}) if path.is_file() else {}
@@ -73,9 +73,9 @@ class Configuration:
 
     @cached_property
     def settings(self) -> Settings:
-        if self.option("report_images") and not self.location("report"):
+        if self.option("report_images") and not self.location("report") and self.table is None:
             raise RobustcheckError(
-                "--robust-report-images needs a report to put them in. Give --robust-report DIR."
+                t"{option('report_images')} needs a report to put them in. Give {option('report', 'DIR')}."
             )
         located = {name: self.typed_path(path) for name, path in self.option("data_path") or []}
         return Settings(
@@ -94,23 +94,9 @@ class Configuration:
             report_images=bool(self.option("report_images")),
             results=self.location("results"),
             **{name: self.option(name) for name in ("ray", "ray_cpus", "ray_gpus")},
-            crew=self.crew(),
+            shared_folder=self.shared_folder,
             console=self.console,
         )
-
-    def check_files(self) -> None:
-        """Find what would spoil the run's end before any model loads."""
-        from robustcheck.gates.baselines import Baseline
-        from robustcheck.reporting.folder import check_report_folder
-
-        if folder := self.location("report"):
-            check_report_folder(folder)
-            if self.is_judging(folder):
-                raise RobustcheckError(
-                    f"The report would replace the results in {folder}. Give another --robust-report DIR."
-                )
-        if path := self.location("save_baseline"):
-            Baseline(path)  # Only a baseline may be saved over.
 
     def check_data_names(self, used: Iterable[object]) -> None:
         """A mistyped name would leave a gate on other images than were meant."""
@@ -119,25 +105,7 @@ class Configuration:
 
             used = dict.fromkeys([*(each for each in used if isinstance(each, str)), *NAMES])
             if name not in used:
-                raise unknown("name in --robust-data:", name, used)
-
-    def is_judging(self, folder: Path) -> bool:
-        return is_in(self.location("results"), folder)
-
-    def withdraw_report(self) -> None:
-        from robustcheck.reporting.folder import withdraw_report
-
-        if (folder := self.location("report")) and not self.is_judging(folder):
-            withdraw_report(folder)
-
-    def publish(self, document: dict[str, Any], flipped: Mapping[str, list[dict[str, Any]]]) -> list[str]:
-        from robustcheck.reporting.folder import publish
-
-        folder = self.location("report")
-        settings = self.settings if document["cells"] else None  # They may be what stopped the run.
-        return publish(
-            document, None if folder and self.is_judging(folder) else folder, flipped, self.here, settings
-        )
+                raise unknown(t"name in {option('data_path')}:", name, used)
 
     def _value(self, key: str, default: Any) -> Any:
         option = self.option(key)

@@ -5,8 +5,9 @@ from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 from importlib import import_module
 from numbers import Integral
-from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
+
+from robustcheck.wording import Message, Setting, Text
 
 if TYPE_CHECKING:
     from pydantic import ValidationError
@@ -14,6 +15,10 @@ if TYPE_CHECKING:
 
 class RobustcheckError(ValueError):
     """Something cannot be measured or judged as asked. The message names the cause and the fix."""
+
+    def __init__(self, message: Text) -> None:
+        self.message = Message(message)
+        super().__init__(str(self.message))
 
 
 def listing(items: Iterable[object], most: int = 20, between: str = ", ") -> str:
@@ -26,14 +31,13 @@ def assignments(values: Mapping[str, object], between: str = ", ") -> str:
     return between.join(f"{name}={value}" for name, value in values.items())
 
 
-def unknown(kind: str, name: object, known: Iterable[object], advice: str = "") -> RobustcheckError:
+def unknown(kind: Text, name: object, known: Iterable[object], advice: Text = "") -> RobustcheckError:
     """An error for a name that is not among `known`, with the nearest one that is."""
     choices = {str(choice).lower(): choice for choice in known}
     nearest = get_close_matches(str(name).lower(), choices, n=1)
     guess = f" Did you mean {choices[nearest[0]]!r}?" if nearest else ""
-    return RobustcheckError(
-        f"Unknown {kind} {name!r}.{guess} Known: {listing(choices.values()) or 'none'}. {advice}".strip()
-    )
+    names, rest = listing(choices.values()) or "none", t" {advice}" if advice else ""
+    return RobustcheckError(t"Unknown {kind} {name!r}.{guess} Known: {names}.{rest}")
 
 
 def invalid(subject: str, error: ValidationError) -> RobustcheckError:
@@ -55,16 +59,9 @@ def newer_format(file: object, found: int, known: int) -> RobustcheckError:
     return RobustcheckError(f"{file} has format {found}, newer than {known}. Upgrade pytest-robustcheck.")
 
 
-def unused_baseline(path: PurePath) -> RobustcheckError:
-    return RobustcheckError(
-        f"Nothing was compared with the baseline {path.name}. "
-        "Call check_baseline(max_drop=...) in a test, or leave the baseline out."
-    )
-
-
-def whole_number(name: str, value: object, least: int) -> int:
+def whole_number(name: str | Setting, value: object, least: int) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-        raise RobustcheckError(f"{name} must be a whole number of at least {least}, got {value!r}.")
+        raise RobustcheckError(t"{name} must be a whole number of at least {least}, got {value!r}.")
     return int(value)
 
 

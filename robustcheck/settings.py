@@ -7,14 +7,11 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from robustcheck.errors import RobustcheckError, unknown, whole_number
 from robustcheck.files import write_atomically
 from robustcheck.scratch import scratch_folder
-
-if TYPE_CHECKING:
-    from robustcheck.crew import Crew
+from robustcheck.wording import Message, Text, option
 
 StrPath = str | PathLike[str]
 
@@ -40,7 +37,7 @@ class Settings:
     ray: str | None = None  # a cluster's address
     ray_cpus: int | None = None
     ray_gpus: float | None = None
-    crew: Crew | None = None
+    shared_folder: Path | None = None  # among the workers of one run
     # Entered around anything that draws progress: pytest must let that output through.
     console: Callable[[], AbstractContextManager[object]] = nullcontext
     cleanups: ExitStack = field(default_factory=ExitStack, init=False)
@@ -53,37 +50,40 @@ class Settings:
         if self.precision not in PRECISIONS:
             raise unknown("precision", self.precision, PRECISIONS)
         self._check_ray()
-        for what, is_asked in (("ray", self.ray), ("report-images", self.report_images)):
+        for what, is_asked in (("ray", self.ray), ("report_images", self.report_images)):
             if self.results and is_asked:
-                raise RobustcheckError(f"--robust-results runs no model. Leave out --robust-{what}.")
+                raise RobustcheckError(t"{option('results')} runs no model. Leave out {option(what)}.")
 
     def _check_ray(self) -> None:
         if self.ray_cpus is not None:
-            self.ray_cpus = whole_number("--robust-ray-cpus", self.ray_cpus, least=1)
+            self.ray_cpus = whole_number(option("ray_cpus"), self.ray_cpus, least=1)
         gpus = self.ray_gpus
         if gpus is not None and not (isinstance(gpus, int | float) and (gpus == 0 or 0.01 <= gpus <= 1)):
-            raise RobustcheckError(f"--robust-ray-gpus must be 0, or from 0.01 to 1, got {gpus!r}.")
+            raise RobustcheckError(t"{option('ray_gpus')} must be 0, or from 0.01 to 1, got {gpus!r}.")
         if self.ray is None:
             if self.ray_cpus or gpus is not None:
-                raise RobustcheckError("--robust-ray-cpus and --robust-ray-gpus need --robust-ray ADDRESS.")
+                raise RobustcheckError(
+                    t"{option('ray_cpus')} and {option('ray_gpus')} need {option('ray', 'ADDRESS')}."
+                )
             return
         problems = {
             f"must be a running cluster's address, or auto, got {self.ray!r}": not isinstance(self.ray, str)
             or self.ray in ("", "local"),
-            "sends whole cells ahead. Leave out --robust-quick": self.quick,
-            "does the work of pytest's -n. Give one of them": self.crew,
-            "picks each task's GPU. Give --robust-device as auto, cpu or cuda": self.device
+            t"sends whole cells ahead. Leave out {option('quick')}": self.quick,
+            "does the work of pytest's -n. Give one of them": self.shared_folder,
+            t"picks each task's GPU. Give {option('device')} as auto, cpu or cuda": self.device
             not in ("auto", "cpu", "cuda"),
-            "needs a GPU for --robust-device cuda. Leave out --robust-ray-gpus 0": self.device == "cuda"
+            t"needs a GPU for {option('device', 'cuda')}. Leave out {option('ray_gpus', '0')}": self.device
+            == "cuda"
             and gpus == 0,
         }
         for problem, is_present in problems.items():
             if is_present:
-                raise RobustcheckError(f"--robust-ray {problem}.")
+                raise RobustcheckError(t"{option('ray')} {problem}.")
 
-    def say(self, line: str) -> None:
+    def say(self, line: Text) -> None:
         with self.console():
-            print(f"robustcheck: {line}", file=sys.stderr, flush=True)
+            print(f"robustcheck: {Message(line)}", file=sys.stderr, flush=True)
 
     def path(self, path: StrPath) -> Path:
         return self.root / Path(path).expanduser()
@@ -97,7 +97,7 @@ class Settings:
     def cache_root(self) -> Path:
         if self.cache:
             return self.path(self.cache_dir or ".robustcheck_cache")
-        return self.crew.folder if self.crew else self._scratch
+        return self.shared_folder or self._scratch
 
     def cache_folder(self, name: str) -> Path:
         """A folder for one kind of cached file. With the cache off it is empty and ends with the run."""
@@ -119,6 +119,6 @@ class Settings:
 
 def cache_error(folder: Path, error: OSError) -> RobustcheckError:
     return RobustcheckError(
-        f"Cannot write to the cache in {folder}: {error.strerror}. "
-        "Name another folder with --robust-cache-dir, or pass --robust-no-cache."
+        t"Cannot write to the cache in {folder}: {error.strerror}. Name another folder with "
+        t"{option('cache_dir')}, or pass {option('no_cache')}."
     )

@@ -23,6 +23,7 @@ from robustcheck.sourcetext import Globals, assignments, codes_in, definition
 
 _LIBRARIES = frozenset({"torch", "torchvision", "timm", "transformers", "robustcheck"})
 _INSTALLED = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
+_LEAVES = (int, float, str, bytes, Tensor)
 _EVERY_MODULES = frozenset(vars(nn.Module()))
 # A longer list, or arrays with more values in all, is data. It counts by its identity and length.
 _MOST_ITEMS = 1024
@@ -121,7 +122,7 @@ class _Walk:
         self._homes = {*map(_package, first)} - _LIBRARIES - sys.stdlib_module_names
         waiting = [*others, root]
         while waiting:
-            if id(value := waiting.pop()) in self.seen or _is(value, int | float | str | bytes | Tensor):
+            if id(value := waiting.pop()) in self.seen or _is(value, _LEAVES):
                 continue
             self.seen[id(value)] = value
             for link in self._links(value):

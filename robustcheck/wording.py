@@ -1,37 +1,100 @@
-"""Errors name pytest's options and Python's keywords. The command and `evaluate` have names of their own."""
+"""Messages that carry the settings which they are about, so that each interface can spell those its way."""
 
-import ast
-import re
 import shlex
+from collections.abc import Callable, Iterable, Iterator
+from numbers import Real
+from string.templatelib import Template, convert
+from typing import Any, Literal, NamedTuple
 
-_FLAGS = (
-    "name|checkpoint|checkpoint_key|classes|channels|input_size|resize|crop|mean|std|"
-    "corruptions|severities|reference|bit_depth|scores|transform_input"
-)
-
-
-def for_the_command(message: str) -> str:
-    def flag(found: re.Match[str]) -> str:
-        value = (found[2] or "").strip('"')
-        return f"--{found[1].replace('_', '-')}{f' {value}' * bool(value and '...' not in value)}"
-
-    message = message.replace("--robust-data", "--data-path").replace("--robust-", "--")
-    message = re.sub(r"(?m)classes=(\[['\"].*\])$", _class_list, message)
-    message = re.sub(r"\bModel\((?:\.\.\., )?([a-z][^()]*)\)", r"\1", message)
-    return re.sub(
-        rf'(?<![\w(-])({_FLAGS})=(\[\.\.\.\]|\.\.\.|"\w+"|\d+(?![\d/]|\.\d)|(?=[ .,]|$))', flag, message
-    )
+type Text = str | Template | Message
 
 
-def _class_list(found: re.Match[str]) -> str:
-    return f"--classes {shlex.quote(','.join(ast.literal_eval(found[1])))}"
+class Setting(NamedTuple):
+    """By name, the value to show, or "" for none."""
+
+    kind: Literal["option", "keyword", "detail"]  # of the run, of the marker or a Model, inside Model()
+    values: dict[str, Any]
 
 
-def for_evaluate(message: str) -> str:
-    message = re.sub(r"--robust-data ([^\s=]+)=PATH", r'data_paths={"\1": PATH}', message)
-    message = message.replace("--robust-no-cache", "cache=False")
-    return re.sub(
-        r"--robust-((?!save)[a-z-]*[a-z])",
-        lambda found: f"{found[1].replace('-', '_')}=".replace("data=", "data_paths="),
-        message,
-    )
+def option(name: str, value: str = "") -> Setting:
+    return Setting("option", {name: value})
+
+
+def keywords(**values: Any) -> Setting:
+    return Setting("keyword", values)
+
+
+def details(**values: Any) -> Setting:
+    return Setting("detail", values)
+
+
+def in_pytest(setting: Setting) -> str:
+    if setting.kind == "option":
+        return _flags(setting, "--robust-").replace("data-path", "data", 1)
+    text = ", ".join(f"{name}={_literal(value)}" for name, value in setting.values.items())
+    return f"Model({text})" if setting.kind == "detail" else text
+
+
+def in_command(setting: Setting) -> str:
+    return _flags(setting, "--")
+
+
+def in_evaluate(setting: Setting) -> str:
+    ((name, value), *_) = setting.values.items()
+    if setting.kind != "option":
+        return in_pytest(setting)
+    return {
+        "no_cache": "cache=False",
+        "save_baseline": f".save_baseline({value})",
+        "data_path": f'data_paths={{"{value.partition("=")[0]}": PATH}}' if value else "data_paths=",
+    }.get(name, f"{name}={_literal(value) if value.islower() else value}")
+
+
+def _literal(value: object) -> str:
+    if value in (..., [...]):
+        return "..." if value is ... else "[...]"
+    return f'"{value}"' if value and isinstance(value, str) else str(value)
+
+
+def _flags(setting: Setting, prefix: str) -> str:
+    def typed(value: Any) -> str:
+        if isinstance(value, list | tuple):
+            return "" if ... in value else shlex.quote(",".join(map(str, value)))
+        return f"{float(value):g}" if isinstance(value, Real) else "" if value is ... else str(value)
+
+    return ", ".join(f"{prefix}{k.replace('_', '-')} {typed(v)}".strip() for k, v in setting.values.items())
+
+
+class Message:
+    """As text, it is spelled for pytest."""
+
+    def __init__(self, *texts: Text) -> None:
+        self.parts = [part for text in texts for part in _parts(text)]
+
+    @classmethod
+    def lines(cls, texts: Iterable[Text]) -> Message:
+        return cls(*[part for text in texts for part in ("\n", text)][1:])
+
+    def spelled(self, spell: Callable[[Setting], str]) -> str:
+        return "".join(part if isinstance(part, str) else spell(part) for part in self.parts)
+
+    def __str__(self) -> str:
+        return self.spelled(in_pytest)
+
+    def __repr__(self) -> str:
+        return repr(str(self))
+
+
+def _parts(value: object) -> Iterator[str | Setting]:
+    if isinstance(value, Template):
+        for each in value:
+            if isinstance(each, str):
+                yield each
+            elif each.conversion or each.format_spec:
+                yield format(convert(each.value, each.conversion), each.format_spec)
+            else:
+                yield from _parts(each.value)
+    elif isinstance(value, Message):
+        yield from value.parts
+    else:
+        yield value if isinstance(value, Setting) else str(value)

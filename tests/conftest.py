@@ -4,6 +4,9 @@ import textwrap
 
 import pytest
 
+# Two processes share the cores, so idle threads must not spin. This is read as torch loads.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+
 # pytester forgets the modules that an inner run imported, and compiled ones cannot be imported twice.
 import sklearn.datasets  # noqa: F401
 import timm  # noqa: F401

@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -100,7 +101,7 @@ def test_a_run_that_stops_still_writes_its_report(command, monkeypatch, error, c
         self.calls = getattr(self, "calls", 0) + 1
         if self.calls == 3:
             raise error
-        return images[:, :, 5, 5]
+        return 10 * images[:, :, 5, 5]
 
     assert command(*RUN, "--min-index=0.1", "--report=out")[0] == 0
     monkeypatch.setattr(toys.Pure, "forward", forward)
@@ -142,7 +143,7 @@ def test_results_of_format_1_are_drawn_and_compared(command, project):
     ("text", "words"),
     [
         ('{"format": 1, "gene', "Cannot use"),
-        ('{"generator": "robustcheck", "format": 2}', "newer than 1"),
+        ('{"generator": "robustcheck", "format": 3}', "newer than 2"),
         ('{"generator": "robustcheck", "format": 1}', "it lacks"),
         ('{"generator": "robustcheck baseline"}', "another kind of file"),
         ("[]", "Cannot use"),
@@ -274,3 +275,17 @@ def test_advice_names_the_commands_own_options(project, capsys, options, advice)
     printed = capsys.readouterr()
     assert advice in printed.err
     assert "severity" not in printed.out  # No cell ran first.
+
+
+def test_run_gives_the_preflights_diagnosis_in_its_own_words(project, capsys):
+    toys.write_folders(project / "val")
+    model = ["--model=tests.toys:Pure", "--classes=green,blue,red", "--mean=0", "--std=1", "--data=val"]
+    assert main(["run", *model, "--suite={dimming=[0.1]}", "--min-clean-accuracy=0.9"]) == 1
+    assert "Give that order: --classes red,green,blue\n" in capsys.readouterr().out
+
+
+def test_a_users_text_in_an_error_is_not_taken_for_a_setting(project, capsys):
+    assert (
+        main(["run", "--model=tests.toys:Pure", "--mean=0", "--std=1", "--data=x --robust-seed mean= y"]) == 2
+    )
+    assert re.search("'x --robust-seed mean= y'.* with --data-path NAME=PATH", capsys.readouterr().err)

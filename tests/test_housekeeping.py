@@ -120,7 +120,7 @@ def test_nor_does_the_command_or_evaluate(gate):
     gate.run()
     with refused("models is empty"):
         robustcheck.evaluate([], "val", report="out")
-    assert not list(gate.path.glob("out/re*"))
+    assert (gate.results["verdict"], gate.results["cells"]) == ("failed", [])
 
 
 NETS = """

@@ -8,9 +8,10 @@ import pytest
 
 import robustcheck
 from robustcheck.cli import main
-from robustcheck.evaluation.run import Run
+from robustcheck.gates.evaluator import Evaluator
 from robustcheck.reporting.markdown import markdown_report
-from robustcheck.reporting.reading import read_results
+from robustcheck.reporting.page import html_report
+from robustcheck.results.file import as_json, read_results
 from robustcheck.settings import Settings
 from robustcheck.studies.design import find_design
 from robustcheck.training.recipe import read_recipe
@@ -26,9 +27,30 @@ def test_baseline_1():
         assert cell.baseline_change.paired == (60, cell.accuracy * 60, 0, 0)
 
 
-def test_results_1():
-    report = markdown_report(json.loads((STORED / "results-1.json").read_text()))
-    assert "Clean accuracy 100.0% (94.0% to 100.0%) on 60 images" in report
+RESULTS = pytest.mark.parametrize("path", sorted(STORED.glob("results-*")), ids=lambda path: path.name)
+
+
+def holds(whole, part):
+    if isinstance(part, dict):
+        return all(holds(whole[key], value) for key, value in part.items() if key != "format")
+    return all(map(holds, whole, part, strict=True)) if isinstance(part, list) else whole == part
+
+
+@RESULTS
+def test_results_open_whole(path):
+    assert "Clean accuracy 100.0% (94.0% to 100.0%) on 60 images" in markdown_report(read_results(path))
+    assert holds(as_json(read_results(path)), json.loads(path.read_text()))
+
+
+@pytest.mark.parametrize(
+    "path", sorted(STORED.parents[1].glob("reports/*/results.json")), ids=lambda path: path.parent.name
+)
+def test_the_committed_reports_redraw_as_they_are(path):
+    text = re.sub(r"## Plots\n\n(!.*\n\n)+", "", path.with_name("report.md").read_text("utf-8"))
+    assert markdown_report(read_results(path)) == text
+    page = re.sub(r"<h2>Plots</h2>\n(<figure>.*\n)+", "", path.with_name("report.html").read_text("utf-8"))
+    assert html_report(read_results(path), [], {}) == page
+    assert holds(as_json(read_results(path)), json.loads(path.read_text()))
 
 
 def test_recipe_1():
@@ -43,7 +65,7 @@ def test_recipe_1():
 def test_checkpoint_1(project):
 
     model = load_trained("tiny", STORED / "checkpoint-1.safetensors")
-    assert Run(Settings(project)).subject(model, write_folders(project)).clean.accuracy == 1
+    assert Evaluator(Settings(project)).subject(model, write_folders(project)).clean.accuracy == 1
 
 
 def test_study_1(project):
@@ -54,7 +76,7 @@ def test_study_1(project):
 
 @pytest.mark.parametrize("path", sorted(STORED.iterdir()), ids=lambda path: path.name)
 def test_a_newer_format_is_refused_and_left_as_it_is(path, project):
-    newer, count = re.subn(rb'(format"? ?[:=] ?"?)1', rb"\g<1>2", path.read_bytes(), count=1)
+    newer, count = re.subn(rb'(format"? ?[:=] ?"?)\d', rb"\g<1>9", path.read_bytes(), count=1)
     (copy := project / path.name).write_bytes(newer)
     opening = {
         "baseline": lambda: robustcheck.evaluate([tint()], tinted(), NOISE).save_baseline(copy),
@@ -63,14 +85,32 @@ def test_a_newer_format_is_refused_and_left_as_it_is(path, project):
         "checkpoint": lambda: load_trained("tiny", copy),
         "study": lambda: find_design(copy, project),
     }
-    with refused("has format 2, newer than 1. Upgrade pytest-robustcheck"):
+    with refused(r"has format 9, newer than \d. Upgrade pytest-robustcheck"):
         opening[path.name.partition("-")[0]]()
     assert (count, copy.read_bytes()) == (1, newer)
 
 
-def test_results_1_merge_and_are_judged(project):
-    assert main(["merge", str(STORED / "results-1.json"), "--output", "merged"]) == 0
-    old, new = (read_results(path) for path in (STORED / "results-1.json", project / "merged"))
+@RESULTS
+def test_results_merge_and_are_judged(path, project):
+    assert main(["merge", str(path), "--output", "merged"]) == 0
+    old, new = (json.loads(each.read_text()) for each in (path, project / "merged/results.json"))
     assert [cell["correct"] for cell in new["cells"]] == [cell["correct"] for cell in old["cells"]]
     cells = robustcheck.evaluate([tint()], tinted(), NOISE, results="merged").cells
     assert [cell.accuracy for cell in cells] == [cell["accuracy"] for cell in old["cells"]]
+
+
+@RESULTS
+@pytest.mark.parametrize(
+    ("old", "new", "reason"),
+    [
+        ('"correct":"1', '"correct":"', "do not match its images"),
+        ('"f1":1', '"other":1', "f1"),
+        ('"severity":1', '"severity":"high"', "severity: Input should be a valid integer"),
+        ('"subject":"', '"subject":"x', "it lacks"),
+        ("[0,0,20]", "[0,20]", "confusions"),
+    ],
+)
+def test_damaged_results_are_refused_as_they_are_read(path, project, old, new, reason):
+    (copy := project / "results.json").write_text(path.read_text().replace(old, new))
+    with refused(f"Cannot use .* as results: .*{reason}"):
+        read_results(copy)

@@ -6,6 +6,7 @@ import torch
 from PIL import Image
 
 import robustcheck
+from robustcheck.tasks.classification import ClassOutcomes
 
 CLASSES = ["red", "green", "blue"]  # not in sorted order, so a loader that sorts gets them wrong
 NOISE = {"gaussian_noise": [0.01, 0.5]}
@@ -94,3 +95,8 @@ class Pure(torch.nn.Module):
 
 def images_run(document):
     return sum(subject["images_run"] for subject in document["subjects"])
+
+
+def answered(targets, answers, names):
+    targets, answers = np.asarray(targets)[: len(answers)], np.asarray(answers)
+    return ClassOutcomes({"target": targets, "predicted": answers, "correct": targets == answers}, names)

@@ -18,7 +18,7 @@ import torch
 from tabulate import tabulate
 
 import robustcheck
-from robustcheck.evaluation.run import Run
+from robustcheck.gates.evaluator import Evaluator
 from robustcheck.settings import Settings
 from robustcheck.studies.design import find_design
 from robustcheck.studies.running import StudyRun
@@ -36,7 +36,7 @@ def images(seed: int) -> dict[str, np.ndarray]:
 def study(count: int, **ray: object) -> None:
     Path("study.toml").write_text(STUDY.format(count))
     with closing(Settings(Path.cwd(), device="cpu", cache=False, **ray)) as settings:
-        StudyRun(Run(settings), find_design("study.toml", Path.cwd())).finish()
+        StudyRun(Evaluator(settings), find_design("study.toml", Path.cwd())).finish()
 
 
 def cells(count: int, **ray: object) -> None:

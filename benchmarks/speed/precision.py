@@ -23,7 +23,7 @@ def main() -> None:
         started = time.perf_counter()
         grid = ([options.model], options.folder, "imagenet-c", ["fog"], [3])
         (cell,) = evaluate(*grid, limit=options.images, precision=precision, cache=False).cells
-        answers = [each.outcomes.predicted for each in (cell.clean, cell.corrupted)]
+        answers = [each.columns["predicted"] for each in (cell.clean, cell.corrupted)]
         exact = exact or answers
         changed = [int((ours != theirs).sum()) for ours, theirs in zip(answers, exact, strict=True)]
         rows.append([precision, time.perf_counter() - started, cell.clean_accuracy, cell.accuracy, *changed])

@@ -18,8 +18,7 @@ from pathlib import Path
 import numpy as np
 from tabulate import tabulate
 
-from robustcheck.gates.early import Allowance, looks
-from robustcheck.reporting.results import right_answers
+from robustcheck.stats.sequential import ErrorBudget, looks
 
 GATE = """
 import pytest
@@ -41,14 +40,14 @@ def run(scratch: Path, gate: str, options: list[str]) -> tuple[dict, float]:
 def runs_with_a_miss(cells: list[dict], runs: int) -> int:
     """Runs in which any range, at any sample size, misses. Only those can err, whatever the bounds are."""
     images, generator = cells[0]["images"], np.random.default_rng(0)
-    allowance, missed = Allowance(len(cells)), np.zeros(runs, bool)
+    error_budget, missed = ErrorBudget(len(cells)), np.zeros(runs, bool)
     for cell in cells:
-        hits, found, seen = int(right_answers(cell).sum()), np.zeros(runs, int), 0
+        hits, found, seen = cell["correct"].count("1"), np.zeros(runs, int), 0
         for size in looks(images):
             found += generator.hypergeometric(hits - found, images - hits - (seen - found), size - seen)
             seen = size
             for count in np.unique(found).tolist():
-                low, high = allowance.range(cell["id"], count, size, images, images)
+                low, high = error_budget.range(cell["id"], count, size, images, images)
                 if not low <= hits <= high:
                     missed |= found == count
     return int(missed.sum())

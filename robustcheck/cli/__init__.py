@@ -10,7 +10,7 @@ from importlib import import_module
 
 from robustcheck.cli.parser import build_parser
 from robustcheck.errors import RobustcheckError
-from robustcheck.wording import for_the_command
+from robustcheck.wording import in_command
 
 FAILED, UNUSABLE, BROKEN, INTERRUPTED = 1, 2, 3, 130
 
@@ -25,7 +25,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         return 0 if import_module(f"robustcheck.cli.{options.module}").main(options) else FAILED
     except RobustcheckError as error:
-        print(f"robustcheck {options.command}: {for_the_command(str(error))}", file=sys.stderr)
+        print(f"robustcheck {options.command}: {error.message.spelled(in_command)}", file=sys.stderr)
         return UNUSABLE
     except KeyboardInterrupt:
         return INTERRUPTED
@@ -40,10 +40,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def _withdraw_report(arguments: Sequence[str]) -> None:
     """A run whose command line is refused must not leave the last one's verdict."""
     from robustcheck.cli.common import configuration
+    from robustcheck.session import Session
 
     parser = ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
     for name in ("report", "results"):
         parser.add_argument(f"--{name}")
     if arguments and arguments[0] in ("run", "study") and "--plan" not in arguments:
         with suppress(ArgumentError, RobustcheckError):
-            configuration(parser.parse_known_args(arguments)[0]).withdraw_report()
+            Session(configuration(parser.parse_known_args(arguments)[0])).withdraw_report()

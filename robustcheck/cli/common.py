@@ -4,7 +4,7 @@ import os
 import sys
 from argparse import Namespace
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
@@ -14,8 +14,8 @@ from robustcheck.cli.parser import MODEL_DETAILS
 from robustcheck.configuration import Configuration, nearest_project
 from robustcheck.errors import RobustcheckError, unknown
 from robustcheck.models.spec import SCHEMES, Model
-from robustcheck.reporting.results import Results
 from robustcheck.reporting.terminal import terminal_lines
+from robustcheck.session import Session
 
 _STYLES = {"bold": 1, "red": 31, "green": 32, "yellow": 33}
 
@@ -25,25 +25,25 @@ def configuration(options: Namespace) -> Configuration:
 
 
 @contextmanager
-def reported(project: Configuration) -> Iterator[Results]:
+def reported(options: Namespace) -> Iterator[Session]:
     """Print and write the results however the run ends: the last run's green report must not stay."""
-    results, stop = Results(project.root), None
-    project.withdraw_report()
+    session = Session(configuration(options))
+    session.withdraw_report()
     try:
-        project.check_files()
-        with closing(project.settings):
-            yield results
-    except BaseException as error:
-        stop = error
-        raise
+        with session.running():
+            yield session
     finally:
-        document = results.stopped_by(stop) if stop else results.document()
-        lines = [*terminal_lines({**document, "errors": []}, markup)] if document["cells"] else []
+        document, last, problem = session.finish(is_comparison_due=False)
+        lines = (
+            [*terminal_lines(document.model_copy(update={"errors": []}), markup)] if document.cells else []
+        )
         try:
-            lines += project.publish(document, results.flipped)
+            lines += [*session.report(document), *last]
         finally:
             for line in lines:
                 print(line)
+    if problem:
+        raise problem
 
 
 def load_imports(options: Namespace) -> None:

@@ -7,10 +7,10 @@ from tabulate import tabulate
 from robustcheck.cli.common import markup
 from robustcheck.errors import RobustcheckError
 from robustcheck.gates.bounds import RULES, checked_number
-from robustcheck.reporting.comparing import Move, compare, has_estimates
-from robustcheck.reporting.reading import blaming, read_results
 from robustcheck.reporting.terminal import wrapped
 from robustcheck.reporting.views import shortened
+from robustcheck.results.comparing import Move, compare, has_estimates
+from robustcheck.results.file import read_results
 
 
 def main(options: Namespace) -> bool:
@@ -18,12 +18,9 @@ def main(options: Namespace) -> bool:
     if limit is not None:
         checked_number("--max-drop", limit, RULES["max_drop"])
     old, new = read_results(options.old), read_results(options.new)
-    with blaming(options.old, options.new):
-        if limit is not None and has_estimates(old, new):
-            raise RobustcheckError(
-                "--max-drop needs full runs, and these hold estimates. Run without --quick."
-            )
-        moves, problems = compare(old, new)
+    if limit is not None and has_estimates(old, new):
+        raise RobustcheckError("--max-drop needs full runs, and these hold estimates. Run without --quick.")
+    moves, problems = compare(old, new)
     if not moves:
         raise RobustcheckError("\n".join(["The two files have no cell to compare.", *problems[:3]]))
     level = 0.05 / len(moves)
@@ -32,7 +29,7 @@ def main(options: Namespace) -> bool:
         return limit is not None and move.paired.drop > limit
 
     for move in moves if limit is not None else []:
-        if not has_failed(move) and (problem := move.departure.problem(move.paired.drop, limit)):
+        if not has_failed(move) and (problem := move.removal.problem(move.paired.drop, limit)):
             problems.append(f"{move.title}, {move.cell}: {problem.replace('baseline', 'first file')}.")
 
     def row(move: Move) -> list[str]:
@@ -59,13 +56,12 @@ def main(options: Namespace) -> bool:
             "\n",
         )
     lines = ["* marks a change beyond noise: McNemar's test, at 5% over all rows.", *problems[:10]]
-    lines += [f"{len(problems) - 10} more cannot be compared."] * (len(problems) > 10)
+    lines += [f"{len(problems) - 10} more cannot be compared."] if len(problems) > 10 else []
     for which, document in (("first", old), ("second", new)):
         lines += [
-            f"The {which} run is not whole: {why}"
-            for why in (*document["partial_reasons"], *document["errors"])
+            f"The {which} run is not whole: {why}" for why in (*document.partial_reasons, *document.errors)
         ]
-    lines += ["Quick runs are compared on the images that both got to."] * has_estimates(old, new)
+    lines += ["Quick runs are compared on the images that both got to."] if has_estimates(old, new) else []
     failed = sum(map(has_failed, moves))
     if limit is not None:
         lines.append(

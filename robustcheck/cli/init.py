@@ -84,6 +84,7 @@ def _gate(options: Namespace) -> str:
         return _EXAMPLE
     from robustcheck.api import evaluate
     from robustcheck.gates.balance import is_clearly_under
+    from robustcheck.tasks.classification import classified
 
     def bound(figure: float) -> float:
         return max(0, math.floor(100 * (figure - _MARGIN)) / 100)
@@ -104,7 +105,7 @@ def _gate(options: Namespace) -> str:
     table: dict[str, dict[int, float]] = {}
     for cell in cells:
         # min_index holds for balanced accuracy too, unless noise explains that.
-        is_lopsided = is_clearly_under(bound(cell.index), cell.clean, cell.corrupted.correct)
+        is_lopsided = is_clearly_under(bound(cell.index), classified(cell.clean), cell.corrupted.correct)
         index = cell.balanced_accuracy / cell.clean.balanced_accuracy if is_lopsided else cell.index
         table.setdefault(cell.corruption, {})[cell.severity] = bound(index)
     given = model_details(options)

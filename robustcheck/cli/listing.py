@@ -55,7 +55,7 @@ def _corruptions() -> str:
 def _values(name: str) -> str:
     suite, lines = find_suite(name), []
     for corruption, row in suite.rows.items():
-        lines.append(corruption + " (runs only when named)" * (corruption not in suite.members))
+        lines.append(corruption + (" (runs only when named)" if corruption not in suite.members else ""))
         for severity, treatment in enumerate(row, 1):
             lines.append(f"  {severity}: {assignments(treatment.parameters)}")
     return "\n".join(lines)

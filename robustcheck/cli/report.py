@@ -6,8 +6,8 @@ from pathlib import Path
 from robustcheck.cli.common import markup
 from robustcheck.errors import RobustcheckError
 from robustcheck.reporting.folder import publish
-from robustcheck.reporting.reading import blaming, read_results, results_file
 from robustcheck.reporting.terminal import terminal_lines
+from robustcheck.results.file import read_results, results_file
 
 
 def main(options: Namespace) -> bool:
@@ -22,7 +22,6 @@ def main(options: Namespace) -> bool:
             f"Drawing {options.results} in {folder} would replace the report of another run there. "
             "Give --output DIR."
         )
-    with blaming(options.results):
-        lines = [*terminal_lines(document, markup), *publish(document, folder, {}, Path.cwd())]
+    lines = [*terminal_lines(document, markup), *publish(document, folder, {}, Path.cwd())]
     print(*lines, sep="\n")
     return True

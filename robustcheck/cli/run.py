@@ -5,37 +5,30 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
-from robustcheck.cli.common import configuration, load_imports, markup, reported, typed_data, typed_models
+from robustcheck.cli.common import load_imports, markup, reported, typed_data, typed_models
 from robustcheck.cli.parser import CELL_BOUNDS
 from robustcheck.configuration import Configuration
 from robustcheck.errors import RobustcheckError
-from robustcheck.evaluation.cell import Cell
 from robustcheck.evaluation.grid import Grid, declare_grid, declare_models
-from robustcheck.evaluation.summary import Summary
 from robustcheck.gates.bounds import limits
-from robustcheck.reporting.records import Journal
-from robustcheck.reporting.replaying import start_run
-from robustcheck.reporting.results import Results
-from robustcheck.reporting.saving import save_results_as_baseline
+from robustcheck.gates.cell import Cell
+from robustcheck.gates.summary import Summary
 from robustcheck.reporting.terminal import wrapped
+from robustcheck.reporting.views import one_line
+from robustcheck.session import Session
+from robustcheck.wording import in_command
 
 
 def main(options: Namespace) -> bool:
-    project = configuration(options)
-    with reported(project) as results:
-        _gate(options, project, results)
-        lines = [] if results.tests else ["Nothing was judged. For a gate, give a bound such as --min-index."]
-        if path := project.location("save_baseline"):
-            lines = save_results_as_baseline(results.document(), path, project.location("baseline"))
-            results.is_saved = True
-        elif (path := project.location("baseline")) and not results.has_compared:
-            lines.append(f"Nothing was compared with the baseline {path.name}: that takes --max-drop.")
-    for line in lines:
-        print(line)
-    return bool(results.document()["verdict"] != "failed")
+    with reported(options) as session:
+        _gate(options, session)
+    if not (session.results.tests or session.results.is_saved):
+        print("Nothing was judged. For a gate, give a bound such as --min-index.")
+    return session.results.document().verdict != "failed"
 
 
-def _gate(options: Namespace, project: Configuration, results: Results) -> None:
+def _gate(options: Namespace, session: Session) -> None:
+    project = session.configuration
     load_imports(options)
     typed = {key: getattr(options, key) for key in ("suite", "corruptions", "severities", "reference")}
     typed |= {
@@ -51,28 +44,21 @@ def _gate(options: Namespace, project: Configuration, results: Results) -> None:
     _check_ready(options, project, grid)
     if not any(spec.scheme == "zoo" for spec in specs):  # A recipe may use any name.
         project.check_data_names([given["data"]])
-    run = start_run(project.settings)
-    journal = Journal(run)
-    run.workshop.plan(len(specs), len(specs) * len(grid.points))
-    images = run.data(given["data"])
-    for spec in specs:
-        summary = run.summary(spec, images, grid)
+    for summary in session.summaries(specs, given["data"], grid):
         if options.max_mce is not None:
             summary.require_mce()
         for item, check in _checks(options, summary):
-            message = None
             try:
                 check() if check else summary.cells[0].require_index()
                 item.finish()
             except AssertionError as failure:
                 if all(each.passed for each in item.checks):  # It came from the user's model.
                     raise
-                message = str(failure).splitlines()[0]
-                print(*(markup(line, red=True) for line in wrapped([f"FAILED {message}"])), sep="\n")
-            results.add(entry := journal.entry([(summary, item)]))
-            if check:
-                outcome = "failed" if message else "passed" if item.checks else "saved"
-                results.add_test(item.title, outcome, message, entry["judged"])
+                first, *rest = failure.args[0].spelled(in_command).splitlines()
+                print(*(markup(line, red=True) for line in wrapped([f"FAILED {first}"])), sep="\n")
+                for line in rest:  # A list of classes must stay whole, to be pasted.
+                    print(*([one_line(line)] if "--classes" in line else wrapped([line])), sep="\n")
+            session.record(summary, item, is_test=bool(check))
 
 
 def _cell_bounds(options: Namespace) -> dict[str, Any]:
@@ -118,7 +104,7 @@ def _check_ready(options: Namespace, project: Configuration, grid: Grid) -> None
     if options.baseline and not drop:
         raise RobustcheckError("--baseline alone would check nothing. Give --max-drop too.")
     if drop and not ((path := project.location("baseline")) and path.is_file()):
-        absent = f", and {path} is none" * bool(path)
+        absent = f", and {path} is none" if path else ""
         raise RobustcheckError(
             f"--max-drop needs a --baseline file{absent}. Make one with --save-baseline FILE."
         )

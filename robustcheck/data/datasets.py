@@ -16,6 +16,7 @@ from robustcheck.data.decoding import require_sixteen_bits, to_rgb
 from robustcheck.data.imageset import ImageSet
 from robustcheck.data.spooling import spool
 from robustcheck.errors import RobustcheckError
+from robustcheck.wording import details
 
 
 def read_dataset(dataset: Any) -> ImageSet:
@@ -93,10 +94,9 @@ def _pair(item: Any, place: str, peaks: list[int]) -> tuple[NDArray[np.uint8], A
         levels = (image * 255).round()
         if not (image.min() >= 0 and image.max() <= 1 and np.abs(image * 255 - levels).max() < 0.01):
             raise RobustcheckError(
-                f"{place} is normalised or resampled already (floats from {image.min():.2f} to "
-                f"{image.max():.2f}), "
-                "and corrupting that would be wrong. Take the transform off the Dataset, and give its steps "
-                "to Model(resize=, crop=, mean=, std=)."
+                t"{place} is normalised or resampled already (floats from {image.min():.2f} to "
+                t"{image.max():.2f}), and corrupting that would be wrong. Take the transform off the "
+                t"Dataset, and give its steps to {details(resize='', crop='', mean='', std='')}."
             )
         image = levels.astype(np.uint8)
     return channels_last(image[None], place)[0], item[1].tolist() if hasattr(item[1], "tolist") else item[1]

@@ -11,6 +11,7 @@ from PIL import Image, ImageOps
 from PIL.ExifTags import Base
 
 from robustcheck.errors import RobustcheckError
+from robustcheck.wording import Text, details
 
 Size = tuple[int, int]  # height, width
 
@@ -100,13 +101,14 @@ def _peak(levels: NDArray[np.integer], top: int) -> int:
     return int(levels.max(where=levels < top, initial=0)) or int(levels.max())
 
 
-def require_sixteen_bits(peaks: Sequence[int], name: str, advice: str) -> None:
+def require_sixteen_bits(peaks: Sequence[int], name: str, advice: Text = "") -> None:
     """A 16-bit file often holds a sensor's 10, 12 or 14 bits, and would come out nearly black."""
     if sum(peak >= 2**15 for peak in peaks) < len(peaks) / 20:
         usual = sorted(peaks)[len(peaks) * 19 // 20]
+        setting = details(bit_depth=max(8, usual.bit_length()))
+        advice = advice or t"Give the one that the model was trained with, such as {setting}."
         raise RobustcheckError(
-            f"The 16-bit images of {name} reach only about {usual:,}, so their bit depth is unknown. "
-            + advice.format(bits=max(8, usual.bit_length()))
+            t"The 16-bit images of {name} reach only about {usual:,}, so their bit depth is unknown. {advice}"
         )
 
 

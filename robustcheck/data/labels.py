@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from robustcheck.data.imageset import ImageSet
 from robustcheck.errors import RobustcheckError, listing, unknown
+from robustcheck.wording import details
 
 # For each output, the names that it goes by. The first is the one to show.
 Classes = Sequence[Sequence[str]]
@@ -47,8 +48,8 @@ def map_labels(data: ImageSet, model: str, classes: Classes | None, width: int) 
     outputs, is_inferred = _outputs(used.tolist(), titles, data, model, classes, width)
     if max(outputs) >= width:
         raise RobustcheckError(
-            f"{data.name} has class {max(outputs)}, but {model} gives {width} scores an image, for classes "
-            f"0 to {width - 1}. If the numbers are names, list them in order in Model(classes=[...])."
+            t"{data.name} has class {max(outputs)}, but {model} gives {width} scores an image, for classes "
+            t"0 to {width - 1}. If the numbers are names, list them in order in {details(classes=[...])}."
         )
     names = [aliases[0] for aliases in classes] if classes else [str(output) for output in range(width)]
     shared = Counter(outputs)
@@ -87,8 +88,8 @@ def _outputs(
         order = {title: merged[_loosely(title)] for title in order} if len(merged) == width else order
     if len(set(order.values())) != width:
         raise RobustcheckError(
-            f"{data.name} has {len(order)} classes ({listing(order, 5)}), but {model} gives {width} scores "
-            "an image. Name them with Model(classes=[...]), in the order of its outputs."
+            t"{data.name} has {len(order)} classes ({listing(order, 5)}), but {model} gives {width} scores "
+            t"an image. Name them with {details(classes=[...])}, in the order of its outputs."
         )
     return [order[title] for title in titles], True
 
@@ -107,7 +108,7 @@ def _by_name(titles: list[str], model: str, classes: Classes) -> list[int]:
         if not matches and title.isdecimal() and not numbered:
             matches = {int(title)}
         if not matches:
-            advice = "Rename it, or list the model's classes in Model(classes=[...])."
+            advice = t"Rename it, or list the model's classes in {details(classes=[...])}."
             raise unknown(f"class for {model}:", title, exact, advice)
         if len(matches) > 1:
             options = listing(classes[output][0] for output in sorted(matches))

@@ -13,6 +13,7 @@ from robustcheck.data.arrays import from_arrays
 from robustcheck.data.imageset import ImageSet
 from robustcheck.errors import RobustcheckError
 from robustcheck.settings import cache_error
+from robustcheck.wording import option
 
 Split = Literal["train", "test"]
 
@@ -45,8 +46,9 @@ def read_cifar(name: str, split: Split, folder: Path, download: bool = False) ->
         data = (CIFAR10 if name == "cifar10" else CIFAR100)(folder, split == "train", download=download)
     except (OSError, RuntimeError, HTTPException) as error:
         raise RobustcheckError(
-            f"Cannot {'download' if download else 'read'} {name}: {error}. Name a copy with --robust-data "
-            f"{name}=PATH: a folder that holds {CIFAR_FOLDERS[name]}, or train/ and test/ class folders."
+            t"Cannot {'download' if download else 'read'} {name}: {error}. Name a copy with "
+            t"{option('data_path', f'{name}=PATH')}: a folder that holds {CIFAR_FOLDERS[name]}, or train/ "
+            t"and test/ class folders."
         ) from error
     return from_arrays(data.data, data.targets, name, data.classes)
 

@@ -18,6 +18,7 @@ from robustcheck.data.parquet import parquet_files, parquet_splits, read_parquet
 from robustcheck.errors import RobustcheckError, unknown
 from robustcheck.files import require_target
 from robustcheck.settings import Settings, StrPath
+from robustcheck.wording import option
 
 _SPLIT_FOLDERS = {"train": ("train",), "test": ("test", "val", "valid", "validation")}
 
@@ -46,7 +47,9 @@ def open_data(source: object, settings: Settings, split: Split = "test") -> Imag
             return named.download_cifar(source, split, settings.cache_folder("data"))
     path = settings.path(source)
     if not _exists(path):
-        advice = f"Nor does {path} exist. For a name, say where it lives with --robust-data NAME=PATH."
+        advice = (
+            t"Nor does {path} exist. For a name, say where it lives with {option('data_path', 'NAME=PATH')}."
+        )
         raise unknown("data", str(source), [*named.NAMES, *settings.data_paths], advice)
     return _open_path(path, name_of(source, settings), split)
 

@@ -16,10 +16,11 @@ from robustcheck.data.decoding import UNREADABLE, Framing, Size, require_sixteen
 from robustcheck.data.imageset import ImageSet, content_digest
 from robustcheck.data.spooling import spool
 from robustcheck.errors import RobustcheckError, listing
+from robustcheck.wording import Message, details
 
 Pixels = NDArray[np.uint8]  # N×3×H×W
 
-SIZE_ADVICE = "Give the model's: Model(input_size=224)."
+SIZE_SETTING = details(input_size=224)
 _BLOCK = 64
 # Up to this share of images, or two, may differ from the size of the rest.
 _ODD_SHARE = 0.05
@@ -39,7 +40,7 @@ class ImageStore:
     def __init__(self, data: ImageSet, checked: bool = False) -> None:
         self.data = data
         self._checked = checked
-        self._decoded: dict[tuple[Framing | None, Size | None, int | None], Pixels | str | None] = {}
+        self._decoded: dict[tuple[Framing | None, Size | None, int | None], Pixels | Message | None] = {}
 
     def at_working_size(self, framing: Framing | None, bit_depth: int | None = 16) -> Pixels:
         """Small images of one size stay as they are; others go through the model's `framing`.
@@ -49,7 +50,9 @@ class ImageStore:
         if framing is None:
             pixels = self._decode_once(None, None, bit_depth)
             if pixels is None:
-                raise RobustcheckError(f"The images of {self.data.name} differ in size. {SIZE_ADVICE}")
+                raise RobustcheckError(
+                    t"The images of {self.data.name} differ in size. Give the model's: {SIZE_SETTING}."
+                )
             return pixels
         usual = self._usual_size
         if usual and usual != framing.crop and usual[0] <= framing.crop[0] and usual[1] <= framing.crop[1]:
@@ -76,8 +79,8 @@ class ImageStore:
             try:
                 self._decoded[way] = self._decode(*way)
             except RobustcheckError as error:  # Each test would read all the files again.
-                self._decoded[way] = str(error)
-        if isinstance(found := self._decoded[way], str):
+                self._decoded[way] = error.message
+        if isinstance(found := self._decoded[way], Message):
             raise RobustcheckError(found)
         return found
 
@@ -103,8 +106,7 @@ class ImageStore:
                     f"{listing(sorted(problems), most=100)}"
                 )
             if bit_depth is None:
-                advice = "Give the one that the model was trained with, such as Model(bit_depth={bits})."
-                require_sixteen_bits(peaks, name, advice)
+                require_sixteen_bits(peaks, name)
             if usual:
                 _require_near(usual, odd, name)
             file.flush()

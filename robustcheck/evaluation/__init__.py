@@ -1,1 +1,1 @@
-"""The grid of models × corruptions × severities, and the passes that fill it."""
+"""A grid in, outcomes out."""

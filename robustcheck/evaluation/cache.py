@@ -60,7 +60,7 @@ class Cache:
         except (OSError, RobustcheckError) as error:
             self._can_write = False
             problem = cache_error(self._folder, error) if isinstance(error, OSError) else error
-            self._settings.say(f"Going on without saving outcomes. {problem}")
+            self._settings.say(t"Going on without saving outcomes. {problem}")
 
 
 def prune(folder: Path, limit: int) -> int:
@@ -84,6 +84,6 @@ def prune(folder: Path, limit: int) -> int:
 def _software() -> dict[str, str]:
     """Everything between an image file and its outcome, but the model."""
     return software(
-        [".", "corruptions", "data", "models", "evaluation", "gates", "cluster"],
+        [".", "corruptions", "data", "models/**", "tasks", "parallel", "evaluation", "gates", "stats"],
         ["torch", "numpy", "scipy", "pillow"],
     )

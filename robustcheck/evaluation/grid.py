@@ -1,18 +1,29 @@
 """Which cells a gate declares, and under what protocol."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from robustcheck.corruptions.suites import Suite, default_suite, find_suite
 from robustcheck.data.archives import Archive, open_archive
+from robustcheck.data.decoding import Size
 from robustcheck.errors import RobustcheckError, whole_number
-from robustcheck.evaluation.subject import Subject
-from robustcheck.gates.bounds import Point
 from robustcheck.models.spec import Model, as_model
+from robustcheck.wording import details
+
+
+class Point(NamedTuple):
+    """A place in a grid."""
+
+    corruption: str
+    group: str
+    severity: int
+
+    def __str__(self) -> str:
+        return f"{self.corruption}-{self.severity}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,10 +39,9 @@ class Grid:
     def follows_size(self) -> bool:
         return len(self.suites) > 1
 
-    def suite_for(self, subject: Subject) -> Suite:
-        return self.suites[
-            default_suite(*subject.working_size) if self.follows_size else next(iter(self.suites))
-        ]
+    def suite_for(self, working_size: Callable[[], Size]) -> Suite:
+        """The size is asked for only where it decides, since finding it decodes the images."""
+        return self.suites[default_suite(*working_size()) if self.follows_size else next(iter(self.suites))]
 
     @cached_property
     def key(self) -> tuple[object, ...]:
@@ -93,7 +103,7 @@ def declare_models(models: object) -> list[Model]:
     names = [spec.name for spec in specs]
     for name in names:
         if names.count(name) > 1:
-            raise RobustcheckError(f"Two models are named {name!r}. Give each its own Model(..., name=...).")
+            raise RobustcheckError(t"Two models are named {name!r}. Give each its own {details(name=...)}.")
     return specs
 
 

@@ -1,42 +1,100 @@
-"""What one run shares: its device, its loaded models and its decoded data."""
+"""What one run shares: its device, cache and cluster, its loaded models and its opened data."""
 
+import json
+from collections.abc import Callable
 from dataclasses import replace
+from functools import cached_property
 from os import PathLike
 from typing import Any
 
-from robustcheck.data.archives import Archive
+import torch
+
 from robustcheck.data.imageset import ImageSet
 from robustcheck.data.sources import open_data
-from robustcheck.data.store import ImageStore
 from robustcheck.digests import digest
-from robustcheck.evaluation.changes import Baselines
-from robustcheck.evaluation.grid import Grid
-from robustcheck.evaluation.subject import Subject
-from robustcheck.evaluation.summary import Summary
-from robustcheck.evaluation.workshop import Workshop
+from robustcheck.evaluation.cache import Cache
+from robustcheck.evaluation.grid import Point
+from robustcheck.models.devices import choose_device, describe_device
 from robustcheck.models.loaded import LoadedModel
 from robustcheck.models.loading import load_model
+from robustcheck.models.running import Runner
 from robustcheck.models.spec import Model, as_model
 from robustcheck.models.weight_files import WeightFiles
+from robustcheck.parallel.cluster import Cluster
+from robustcheck.parallel.training import ClusterZoo
+from robustcheck.parallel.worker import Worker
+from robustcheck.progress import RunProgress
+from robustcheck.scratch import clear_abandoned
 from robustcheck.settings import Settings
+from robustcheck.stats.sequential import ErrorBudget
+from robustcheck.tasks.outcomes import Outcomes
 from robustcheck.training.recipe import Recipe, find_recipe, recipe_files
 from robustcheck.training.zoo import Zoo
 
 
 class Run:
-    origin: dict[str, Any] | None = None  # the run that measured its figures, if that was another
-
-    def __init__(self, settings: Settings) -> None:
-        self.settings = settings
-        self.workshop = Workshop(settings)
-        self.zoo = Zoo(settings, self.workshop.cluster)
-        self.baselines = Baselines(settings)
+    def __init__(self, settings: Settings, worker: Worker | None = None) -> None:
+        clear_abandoned()
+        self.settings, self.worker = settings, worker
+        self.cache = Cache(settings) if settings.cache else None
+        self.progress = RunProgress(settings.say, at_most=settings.quick)
+        self.cluster = Cluster(settings) if settings.ray else None
+        self.zoo = ClusterZoo(settings, self.cluster) if self.cluster else Zoo(settings)
+        if worker:
+            settings.cleanups.enter_context(worker.share_of_cores())
+            self.zoo = Zoo(settings, worker.alone_on)
+        self.error_budget: ErrorBudget | None = None  # in a quick run
+        self.clean_outcomes: dict[str, Outcomes] = {}
+        # By a grid's key, the cells that the run will ask for, if that is not all of them.
+        self.selected: dict[object, set[Point]] = {}
         self.origins: dict[int, str] = {}  # by the id of a marker's Model, the first test that has it
+        self._busy: list[Runner] = []
         self._models: dict[object, tuple[Model, LoadedModel]] = {}
         self._last_data: tuple[object, ImageSet] | None = None
         self._data: dict[str, ImageSet] = {}
-        self._stores: dict[ImageSet, ImageStore] = {}
-        self._subjects: dict[object, Subject] = {}
+
+    @cached_property
+    def device(self) -> torch.device:
+        name, worker = self.settings.device, self.worker
+        # With a cluster, this machine only tries the model, and need not have a GPU.
+        device = choose_device(
+            "auto" if self.cluster and name == "cuda" else name, worker.number if worker else None
+        )
+        if worker and device.type == "cuda":  # A user's code may say just "cuda".
+            self.settings.cleanups.enter_context(torch.cuda.device(device))
+        return device
+
+    @property
+    def device_type(self) -> str:
+        """Of the device that runs the passes."""
+        return self.cluster.device_type if self.cluster else self.device.type
+
+    def describe_device(self) -> str:
+        if self.cluster and self.cluster.devices:
+            return f"Ray: {'; '.join(sorted(self.cluster.devices))}"
+        return describe_device(self.device)
+
+    def noted(self, key: str | None, find: Callable[[], Any]) -> Any:
+        """A plain value, from the cache if that has it."""
+        if self.cache and key and (note := self.cache.read(key)):
+            return json.loads(note)
+        found = find()
+        if self.cache and key:
+            self.cache.write(key, json.dumps(found).encode())
+        return found
+
+    def plan(self, subjects: int, cells: int) -> None:
+        """Say how much the run holds, before it starts."""
+        self.progress.passes = -(-(subjects + cells) // (self.worker.size if self.worker else 1))
+        # A baseline is of every image.
+        if self.settings.quick and self.settings.save_baseline is None:
+            self.error_budget = ErrorBudget(cells)
+
+    def turn_to(self, runner: Runner) -> None:
+        """Two runners stay ready: a model and its reference take turns."""
+        self._busy = [runner, *(other for other in self._busy if other is not runner)]
+        while len(self._busy) > 2:
+            self._busy.pop().rest()
 
     def model(self, model: object) -> LoadedModel:
         if isinstance(model, LoadedModel):
@@ -52,18 +110,14 @@ class Run:
                 files = WeightFiles([recipe_files(self.settings.root)[spec.title]])
                 loaded = replace(self.trained(spec.name, spec.title, recipe).with_details(spec), files=files)
             else:
-                loaded = load_model(spec, self.settings, self.workshop.device)
+                loaded = load_model(spec, self.settings, self.device)
             declaration = digest(spec.declaration(self.settings))
             origin = declaration if spec.is_published else self.origins.get(id(spec))
             self._models[slot] = spec, replace(loaded, declaration=declaration, origin=origin)
         return self._models[slot][1]
 
     def trained(self, name: str, title: str, recipe: Recipe) -> LoadedModel:
-        return self.zoo.load_or_train(name, title, recipe, self.workshop.device)
-
-    def forget(self, model: LoadedModel, *images: ImageSet) -> None:
-        self._subjects = {slot: each for slot, each in self._subjects.items() if each.model is not model}
-        self._stores = {data: store for data, store in self._stores.items() if data not in images}
+        return self.zoo.load_or_train(name, title, recipe, self.device)
 
     def data(self, source: object) -> ImageSet:
         if isinstance(source, ImageSet):
@@ -73,26 +127,3 @@ class Run:
             images = open_data(source, self.settings).sample(self.settings.seed, self.settings.limit)
             self._last_data = source, self._data.setdefault(images.stamp(), images)
         return self._last_data[1]
-
-    def summary(self, model: object, data: object, grid: Grid) -> Summary:
-        subject = self.subject(model, data, grid.masked, grid.archive)
-        rival = (
-            self.subject(grid.reference, subject.data, grid.masked, grid.archive) if grid.reference else None
-        )
-        return Summary(subject, grid, rival, self.baselines)
-
-    def subject(
-        self, model: object, data: object, masked: bool = False, archive: Archive | None = None
-    ) -> Subject:
-        images = self.data(data)
-        loaded = self.model(model)
-        slot = (loaded.name, loaded.preprocessing, images, masked, archive)
-        known = self._subjects.get(slot)
-        if known is None or known.model is not loaded:
-            if loaded.training:
-                self.zoo.require_unseen(
-                    loaded.name, loaded.training["recipe"]["data"], images, self.workshop.noted
-                )
-            store = self._stores.setdefault(images, ImageStore(images, checked=True))
-            self._subjects[slot] = Subject(loaded, store, masked, archive, self.workshop)
-        return self._subjects[slot]

@@ -8,7 +8,7 @@ import torch
 from robustcheck.corruptions.treatment import Treatment
 from robustcheck.data.decoding import Size
 from robustcheck.data.synthetic import synthetic_images
-from robustcheck.gates.sameness import Signature
+from robustcheck.stats.sameness import Signature
 from robustcheck.usercode import code_digest
 
 

@@ -1,1 +1,1 @@
-"""From per-image outcomes to figures, and from figures to verdicts."""
+"""Outcomes in, verdicts out."""

@@ -7,58 +7,59 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import ndtri
 
-from robustcheck.gates.early import Range
-from robustcheck.gates.metrics import Metrics
+from robustcheck.stats.sequential import Range
+from robustcheck.tasks.classification import ClassOutcomes
+from robustcheck.tasks.outcomes import Outcomes
 
 # How often noise alone fails a model whose balanced index is exactly at the bound.
 LEVEL = 0.001
 
 
-def is_uneven(clean: Metrics) -> bool:
+def is_uneven(clean: ClassOutcomes) -> bool:
     """With classes of one size, the balanced index is the index."""
     return bool(clean.class_sizes.min() < clean.class_sizes.max())
 
 
-def _by_class(clean: Metrics, values: NDArray[Any]) -> NDArray[np.float64]:
+def _by_class(clean: ClassOutcomes, values: NDArray[Any]) -> NDArray[np.float64]:
     """Each class's mean."""
     return np.bincount(clean.targets, values)[clean.present] / clean.class_sizes
 
 
-def balanced_index(clean: Metrics, after: NDArray[Any]) -> float:
+def balanced_index(clean: ClassOutcomes, after: NDArray[Any]) -> float:
     """`after` is each image's share of right answers under the corruption."""
-    return float(_by_class(clean, after).mean()) / clean.recall
+    return float(_by_class(clean, after).mean() / clean.recall)
 
 
-def is_clearly_under(bound: float, clean: Metrics, after: NDArray[Any]) -> bool:
+def is_clearly_under(bound: float, clean: ClassOutcomes, after: NDArray[Any]) -> bool:
     """A one-sided test that each class's right answers less `bound` times its clean ones sum to under 0."""
     margins = after - bound * clean.correct
     means, squares = _by_class(clean, margins), _by_class(clean, margins**2)
     return is_uneven(clean) and bool(means.sum() + _noise(bound, clean, means, squares) < 0)
 
 
-def _noise(bound: float, clean: Metrics, means: Any, squares: Any) -> float:
+def _noise(bound: float, clean: ClassOutcomes, means: Any, squares: Any) -> float:
     # One lost and one gained image are added to each class, as a few images can all agree by luck.
     sizes = clean.distinct_class_sizes
     spread = sizes * squares + bound**2 + 1 - (sizes * means + 1 - bound) ** 2 / (sizes + 2)
     return float(-ndtri(LEVEL) * np.sqrt(np.sum(spread / (sizes + 2) / sizes)))
 
 
-def is_sure_to_hold(bound: float, clean: Metrics, least_recall: float) -> bool:
+def is_sure_to_hold(bound: float, clean: ClassOutcomes, least_recall: float) -> bool:
     """Whether any results with at least that balanced accuracy pass, however little they scatter."""
     calmest = (1 - bound) / 2
     shortfall = len(clean.present) * (bound * clean.recall - least_recall)
-    return shortfall <= _noise(bound, clean, calmest, calmest**2)
+    return bool(shortfall <= _noise(bound, clean, calmest, calmest**2))
 
 
-def tiers(clean: Metrics) -> list[NDArray[np.intp]]:
+def tiers(clean: ClassOutcomes) -> list[NDArray[np.intp]]:
     """The outputs, in groups whose classes are within a factor of two in size."""
     steps = np.log2(clean.class_sizes / clean.class_sizes.min()).astype(int)
     return [clean.present[steps == step] for step in np.unique(steps)]
 
 
 def least_recall(
-    clean: Metrics,
-    sample: Metrics,
+    clean: ClassOutcomes,
+    sample: Outcomes,
     groups: Sequence[NDArray[np.intp]],
     hits: Callable[[int, int, int], Range],
 ) -> float:

@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 from robustcheck.digests import digest
 from robustcheck.errors import RobustcheckError, listing, newer_format
 from robustcheck.files import json_by_lines, locked, portable, remove_drafts, write_atomically
-from robustcheck.gates.sameness import is_same_corruption
+from robustcheck.stats.sameness import is_same_corruption
+from robustcheck.wording import option
 
 FORMAT = 1
 FEWEST_IMAGES = 30
@@ -22,7 +23,7 @@ FEWEST_IMAGES = 30
 _NAME = ("model", "data", "suite", "corruption", "severity")
 # One name can have several of these side by side. A save replaces only the entry that agrees in them.
 _VARIANT = ("parameters", "working_size", "absent_classes_masked", "archive")
-_PROTOCOL = (*_VARIANT, "seed", "corruption_version", "jpeg_pass", "precision")
+_PROTOCOL = (*_VARIANT, "seed", "corruption_version", "jpeg_pass", "precision", "metric")
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +39,7 @@ class Entry:
     ) -> Entry:
         """Clean images have no suite, corruption, severity or seed."""
         known = {key: facts.get(key) for key in (*_NAME, *_PROTOCOL, "signature")}
+        known["metric"] = known["metric"] or "accuracy"
         return cls(json.loads(json.dumps(known)), images, correct, classes)
 
     def __str__(self) -> str:
@@ -90,10 +92,10 @@ class Baseline:
 
     def counterpart(self, new: Entry) -> Entry:
         """The entry that `new` can fairly be set against."""
-        advice = f"If that is intended, run with --robust-save-baseline {self.path} and commit the file."
+        advice = t"If that is intended, run with {option('save_baseline')} {self.path} and commit the file."
         if not self.path.exists():
             raise RobustcheckError(
-                f"The baseline {self.path} does not exist. Make it with --robust-save-baseline."
+                t"The baseline {self.path} does not exist. Make it with {option('save_baseline')}."
             )
         old = self.nearest(new)
         if old is None:
@@ -103,11 +105,11 @@ class Baseline:
                 if each.facts["suite"]
             )
             raise RobustcheckError(
-                f"{new} is not in the baseline, which has cells of {listing(held, 5)}. {advice}"
+                t"{new} is not in the baseline, which has cells of {listing(held, 5)}. {advice}"
             )
         if differences := new.differences(old):
             raise RobustcheckError(
-                f"{new} cannot be compared with the baseline: {'; '.join(differences)}. {advice}"
+                t"{new} cannot be compared with the baseline: {'; '.join(differences)}. {advice}"
             )
         return old
 
@@ -137,8 +139,8 @@ def save_baseline(path: Path, entries: Sequence[Entry], limited: bool) -> None:
             for new in entries:
                 if limited and new.key in kept and not set(kept[new.key].images) <= set(new.images):
                     raise RobustcheckError(
-                        f"{path} is left as it is: saving would drop images from {new}. "
-                        "Save without --robust-limit."
+                        t"{path} is left as it is: saving would drop images from {new}. Save without "
+                        t"{option('limit')}."
                     )
                 kept[new.key] = new
             write_atomically(target, _text([kept[key] for key in sorted(kept)]).encode())

@@ -5,35 +5,28 @@ from dataclasses import dataclass, replace
 from itertools import count
 from math import inf, isfinite
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from robustcheck.errors import RobustcheckError, listing, unknown
+from robustcheck.wording import Message, Text
+
+if TYPE_CHECKING:  # It would load torch, which reading results does not need.
+    from robustcheck.evaluation.grid import Point
 
 # A number, or a table by corruption, group or severity whose values are bounds again.
 Bound = float | Mapping[Any, Any] | None
 
 
-class Point(NamedTuple):
-    """A place in a grid."""
-
-    corruption: str
-    group: str
-    severity: int
-
-    def __str__(self) -> str:
-        return f"{self.corruption}-{self.severity}"
-
-
 class Rule(NamedTuple):
-    metric: str
+    figure: str
     lowest: float
     highest: float
     scale: str
 
 
 RULES = {
-    "min_clean_accuracy": Rule("clean_accuracy", 0, 1, "a fraction from 0 to 1"),
-    "min_accuracy": Rule("accuracy", 0, 1, "a fraction from 0 to 1"),
+    "min_clean_accuracy": Rule("clean_score", 0, 1, "a fraction from 0 to 1"),
+    "min_accuracy": Rule("score", 0, 1, "a fraction from 0 to 1"),
     "min_index": Rule("index", 0, 2, "a ratio from 0 to 2, such as 0.7"),
     "max_degradation": Rule("degradation", -inf, 100, "a percentage of at most 100"),
     "min_worst_index": Rule("index", 0, 2, "a ratio from 0 to 2, such as 0.7"),
@@ -140,11 +133,11 @@ def checked_number(place: str, bound: object, rule: Rule, forms: str = "a number
     return float(bound)
 
 
-def enforce(subject: str, checks: Sequence[Check], explain: Callable[[], list[str]]) -> None:
+def enforce(subject: str, checks: Sequence[Check], explain: Callable[[], Sequence[Text]]) -> None:
     """Fail with the whole verdict on the first line, which is all that pytest's short summary shows."""
     __tracebackhide__ = True
     if line := failure_line(subject, checks):
-        raise AssertionError("\n".join([line, *explain()]))
+        raise AssertionError(Message.lines([line, *explain()]))
 
 
 def failure_line(subject: str, checks: Sequence[Check]) -> str | None:

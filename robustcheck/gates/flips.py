@@ -7,11 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robustcheck.errors import listing
-from robustcheck.gates.metrics import Metrics
+from robustcheck.tasks.outcomes import Outcomes
 
 
 def describe_flips(
-    before: NDArray[np.bool_], now: Metrics, ids: Sequence[str], places: NDArray[np.intp]
+    before: NDArray[np.bool_], now: Outcomes, ids: Sequence[str], places: NDArray[np.intp]
 ) -> list[str]:
     """`before` tells which of the images at `places` used to be right."""
     after, targets = now.correct[places], now.targets[places]
@@ -19,13 +19,15 @@ def describe_flips(
     if not lost.any():
         return []
     sizes, right, still = (np.bincount(targets, weights) for weights in (None, before, after))
-    lines = ["Classes that fell most:"]
+    lines, answers = ["Classes that fell most:"], now.columns.get("predicted")  # Saved results lack them.
     for label in np.argsort(still - right, kind="stable")[:3]:
         if right[label] > still[label]:
-            mistakes = Counter(now.answers(places[lost & (targets == label)])).most_common(2)
+            mistakes = Counter(
+                [] if answers is None else answers[places[lost & (targets == label)]]
+            ).most_common(2)
             became = ", ".join(f"{now.class_names[answer]} ({count})" for answer, count in mistakes)
             lines.append(
                 f"  {now.class_names[label]}: {right[label]:.0f} -> {still[label]:.0f} of "
-                f"{sizes[label]} right{f', taken for {became}' * bool(became)}"
+                f"{sizes[label]} right{f', taken for {became}' if became else ''}"
             )
     return [*lines, f"Right before, wrong now: {listing(sorted(ids[at] for at in places[lost]), 5)}"]

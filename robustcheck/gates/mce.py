@@ -1,9 +1,10 @@
 """Mean corruption error (Hendrycks and Dietterich, ICLR 2019), in percent of a reference model's."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from statistics import mean
-from typing import NamedTuple
+from typing import Protocol
 
 from robustcheck.errors import RobustcheckError
 
@@ -33,7 +34,8 @@ ALEXNET_ERRORS = {
 }
 
 
-class Reference(NamedTuple):
+@dataclass(frozen=True)
+class Reference:
     """The reference model's figures in one cell, and for one that ran, what tells it from its namesakes."""
 
     model: str
@@ -45,11 +47,15 @@ class Reference(NamedTuple):
     code_digest: str | None = None
 
 
-class Comparison(NamedTuple):
-    corruption: str
-    accuracy: float
-    clean_accuracy: float
-    reference: Reference
+class Compared(Protocol):
+    @property
+    def corruption(self) -> str: ...
+
+    @property
+    def clean_score(self) -> float: ...
+
+    @property
+    def reference(self) -> Reference | None: ...
 
 
 def alexnet(corruption: str, severity: int) -> Reference | None:
@@ -58,18 +64,20 @@ def alexnet(corruption: str, severity: int) -> Reference | None:
     return Reference(ALEXNET, 1 - ALEXNET_ERRORS[corruption][severity - 1], 1 - ALEXNET_CLEAN_ERROR)
 
 
-def mean_corruption_error(cells: Iterable[Comparison], relative: bool = False) -> float:
+def mean_corruption_error(
+    cells: Sequence[Compared], accuracies: Iterable[float], relative: bool = False
+) -> float:
     """The relative kind counts only the errors that each model makes beyond its clean ones."""
     ours, theirs = defaultdict[str, float](float), defaultdict[str, float](float)
-    for cell in cells:
-        ours[cell.corruption] += (cell.clean_accuracy if relative else 1) - cell.accuracy
-        theirs[cell.corruption] += (
-            cell.reference.clean_accuracy if relative else 1
-        ) - cell.reference.accuracy
+    for cell, accuracy in zip(cells, accuracies, strict=True):
+        reference = cell.reference
+        assert reference is not None
+        ours[cell.corruption] += (cell.clean_score if relative else 1) - accuracy
+        theirs[cell.corruption] += (reference.clean_accuracy if relative else 1) - reference.accuracy
     for corruption, error in theirs.items():
         if error <= 1e-12:
             raise RobustcheckError(
-                f"There is no {'relative ' * relative}mCE: the reference model "
+                f"There is no {'relative ' if relative else ''}mCE: the reference model "
                 f"{'loses nothing' if relative else 'makes no error'} under {corruption}. Name a weaker one."
             )
     return 100 * mean(ours[corruption] / theirs[corruption] for corruption in ours)

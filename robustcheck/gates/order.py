@@ -12,7 +12,7 @@ from scipy.special import gammaln
 
 from robustcheck.data.labels import Labels
 from robustcheck.errors import listing
-from robustcheck.gates.metrics import Metrics
+from robustcheck.tasks.classification import ClassOutcomes
 
 # A class's images are taken to spread over the outputs in unknown shares, with this many images' worth of
 # belief on its own. Unlike a count of right answers, that lets no large class outvote the rest.
@@ -31,10 +31,10 @@ def _support(answers: Any) -> Any:
     return gammaln(answers + _BELIEF + 1) - gammaln(answers + 1) - gammaln(_BELIEF + 1)
 
 
-def better_order(clean: Metrics, labels: Labels) -> Order | None:
+def better_order(clean: ClassOutcomes, labels: Labels) -> Order | None:
     width, truths = len(labels.names), np.searchsorted(labels.present, clean.targets)
     # Only the pairs that occur: a whole matrix of many classes would not fit in memory.
-    pairs, which = np.unique(truths * width + clean.outcomes.predicted, return_inverse=True)
+    pairs, which = np.unique(truths * width + clean.columns["predicted"], return_inverse=True)
     classes, answers = np.divmod(pairs, width)
     support = _support(np.bincount(which, 1 / clean.copies))
 
@@ -51,7 +51,7 @@ def better_order(clean: Metrics, labels: Labels) -> Order | None:
         ((each, _best_match(classes, answers, support, each, width)) for each in starts),
         key=lambda pair: net(*pair),
     )
-    accuracy = float(np.mean(best[truths] == clean.outcomes.predicted))
+    accuracy = float(np.mean(best[truths] == clean.columns["predicted"]))
     is_clear = net(start, best) - total(labels.present) > log(_ODDS)
     return Order(best, accuracy) if is_clear and accuracy > clean.accuracy else None
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from robustcheck.errors import RobustcheckError
-from robustcheck.gates.bounds import Point
+from robustcheck.evaluation.grid import Point
 
 
 class Tolerances(NamedTuple):

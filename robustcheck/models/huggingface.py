@@ -12,6 +12,7 @@ from robustcheck.models.loaded import LoadedModel
 from robustcheck.models.preprocessing import Preprocessing, pair
 from robustcheck.models.spec import Model
 from robustcheck.settings import Settings
+from robustcheck.wording import details
 
 _INTERPOLATIONS = {0: "nearest", 2: "bilinear", 3: "bicubic"}  # by Pillow's numbers
 
@@ -80,6 +81,6 @@ def _preprocessing(processor: Any, source: str) -> Preprocessing:
         if found.shape == expected.shape and (found - expected).abs().mean() * max(std) * 255 < 6:
             return steps
     raise RobustcheckError(
-        f"The image processor of {source} does more than resize, crop and normalise. "
-        "Describe it with Model(resize=, crop=, mean=, std=)."
+        t"The image processor of {source} does more than resize, crop and normalise. Describe it with "
+        t"{details(resize='', crop='', mean='', std='')}."
     )

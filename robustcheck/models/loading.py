@@ -22,6 +22,7 @@ from robustcheck.models.spec import Model
 from robustcheck.models.weight_files import WeightFiles
 from robustcheck.settings import Settings
 from robustcheck.usercode import is_library_class
+from robustcheck.wording import keywords
 
 
 def load_model(spec: Model, settings: Settings, device: torch.device) -> LoadedModel:
@@ -53,8 +54,8 @@ def _set_transform_input(spec: Model, module: Any) -> None:
         )
     elif spec.transform_input is not None:
         raise RobustcheckError(
-            f"Only torchvision:googlenet and torchvision:inception_v3 take transform_input=, and {spec.name} "
-            "is neither. Leave it out."
+            t"Only torchvision:googlenet and torchvision:inception_v3 take {keywords(transform_input='')}, "
+            t"and {spec.name} is neither. Leave it out."
         )
 
 
@@ -130,7 +131,9 @@ def timm_preprocessing(module: nn.Module, spec: Model | None = None) -> Preproce
     config = timm.data.resolve_data_config(model=module)
     size = pair(config["input_size"][1:])
     if config["crop_mode"] == "border" and spec and spec.resize is None:
-        raise RobustcheckError(f"{spec.name} pads its images, which is not supported. Give it a resize=.")
+        raise RobustcheckError(
+            t"{spec.name} pads its images, which is not supported. Give it a {keywords(resize='')}."
+        )
     height, width = (math.floor(side / config["crop_pct"]) for side in size)
     mean, std = ((*config[key],) * (3 // len(config[key])) for key in ("mean", "std"))
     resize = (height, width) if config["crop_mode"] == "squash" else max(height, width)
@@ -155,7 +158,8 @@ def _from_torchvision(spec: Model) -> LoadedModel:
             module = models.get_model(name, weights=weights)
         except (OSError, HTTPException, RuntimeError) as error:  # The last is a wrong checksum.
             raise RobustcheckError(
-                f"Cannot download the weights of {spec.source}: {error}. Give a local file as checkpoint=."
+                t"Cannot download the weights of {spec.source}: {error}. Give a local file as "
+                t"{keywords(checkpoint='')}."
             ) from error
     else:
         module = models.get_model(name, num_classes=spec.num_classes or 1000)
@@ -173,8 +177,8 @@ def _from_torchvision(spec: Model) -> LoadedModel:
 def _check_head(spec: Model, published: int) -> None:
     if spec.num_classes not in (None, published):
         raise RobustcheckError(
-            f"{spec.source} is published with {published} classes, not {spec.num_classes}, and a new "
-            "head would be untrained. Give your own weights as checkpoint=."
+            t"{spec.source} is published with {published} classes, not {spec.num_classes}, and a new head "
+            t"would be untrained. Give your own weights as {keywords(checkpoint='')}."
         )
 
 

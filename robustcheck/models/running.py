@@ -21,9 +21,10 @@ from robustcheck.models.hidden import hidden_in_eval_mode, hidden_modules
 from robustcheck.models.loaded import LoadedModel
 from robustcheck.models.outputs import agree, near_ties, scores_in
 from robustcheck.models.runtimes import Function, OnnxModel, onnx_runtime
-from robustcheck.models.standins import TRACED_IMAGES, StandIn, best_stand_in, missing_library
+from robustcheck.models.standins.choosing import TRACED_IMAGES, StandIn, best_stand_in, missing_library
 from robustcheck.models.tracing import Opaque, Trace, has_hooks, require_no_branch, trace
 from robustcheck.seeding import seeded
+from robustcheck.wording import option
 
 Change = Callable[[Tensor], Tensor]
 Places = NDArray[np.intp]
@@ -32,7 +33,7 @@ Places = NDArray[np.intp]
 _CPU_PIXELS = 4 * 224 * 224
 _GPU_PIXELS = 256 * 224 * 224
 _LARGEST_BATCH = 2048
-# Looking for a stand-in takes 2 to 4 s, so it waits until the module has this much work, done or in sight.
+# Looking for a stand-in takes 2 to 6 s, so it waits until the module has this much work, done or in sight.
 PAYING_SECONDS = 5.0
 # Enough to tell whether two processes hold the same model.
 PROBE_IMAGES = 4
@@ -50,7 +51,8 @@ class Runner:
     ) -> None:
         if precision != "fp32" and isinstance(model.module, OnnxModel):
             raise RobustcheckError(
-                f"{model.name} runs at the precision that it was exported with. Leave out --robust-precision."
+                t"{model.name} runs at the precision that it was exported with. Leave out "
+                t"{option('precision')}."
             )
         self._model = model
         self._working_size = size
@@ -119,8 +121,8 @@ class Runner:
             except torch.OutOfMemoryError:
                 if size == 1:
                     raise RobustcheckError(
-                        f"{self._model.name} runs out of memory on {self.device} with a single image. "
-                        "Free the device, or pass --robust-device cpu."
+                        t"{self._model.name} runs out of memory on {self.device} with a single image. Free "
+                        t"the device, or pass {option('device', 'cpu')}."
                     ) from None
                 self._largest_batch = size // 2
             except (RuntimeError, TypeError) as error:
@@ -205,7 +207,7 @@ class Runner:
     def _largest(self, threads: int) -> int:
         budget = _CPU_PIXELS * threads if self.device.type == "cpu" else _GPU_PIXELS
         if self._stand_in:
-            budget *= self._stand_in.appetite
+            budget *= self._stand_in.batch_factor
         elif self._precision != "fp32":  # Each batch casts the weights anew.
             budget *= 2
         return max(1, min(budget // (self._size[0] * self._size[1]), self._largest_batch))

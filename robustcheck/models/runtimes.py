@@ -15,6 +15,7 @@ from robustcheck.digests import digest
 from robustcheck.errors import RobustcheckError, require
 from robustcheck.models.loaded import LoadedModel
 from robustcheck.models.preprocessing import Preprocessing
+from robustcheck.wording import keywords
 
 _FLOATS = {"tensor(float)": np.float32, "tensor(float16)": np.float16, "tensor(double)": np.float64}
 
@@ -75,8 +76,8 @@ class OnnxModel(nn.Module):
     def forward(self, images: Tensor) -> Any:
         if any(fixed not in (None, side) for fixed, side in zip(self.shape, images.shape[1:], strict=True)):
             raise RobustcheckError(
-                f"The ONNX file takes images of {self.shape}, got {list(images.shape[1:])}. "
-                "Correct input_size=."
+                t"The ONNX file takes images of {self.shape}, got {list(images.shape[1:])}. Correct "
+                t"{keywords(input_size='')}."
             )
         pixels = (images.permute(0, 2, 3, 1) if self.channels_last else images).cpu().numpy()
         size = self.batch or len(pixels)

@@ -11,6 +11,7 @@ from typing import Any
 from robustcheck.errors import RobustcheckError, unknown, whole_number
 from robustcheck.files import without_folders
 from robustcheck.settings import Settings, StrPath
+from robustcheck.wording import details, keywords
 
 SCHEMES = ("timm", "torchvision", "hf", "zoo")
 CHANNELS = ("rgb", "bgr", "grey")
@@ -53,8 +54,8 @@ class Model:
             raise unknown("value for channels:", self.channels, CHANNELS)
         if not self.is_published and (self.mean is None or self.std is None):
             raise RobustcheckError(
-                f"{self.name} needs the normalisation that it was trained with: Model(..., mean=, "
-                "std=). For a model that takes pixels from 0 to 1, give mean=0, std=1."
+                t"{self.name} needs the normalisation that it was trained with: {details(mean='', std='')}. "
+                t"For a model that takes pixels from 0 to 1, give {keywords(mean=0, std=1)}."
             )
         if self.interpolation not in (None, *INTERPOLATIONS):
             raise unknown("interpolation", self.interpolation, INTERPOLATIONS)
@@ -70,7 +71,7 @@ class Model:
             raise RobustcheckError("A Model needs either a source or predict=, and not both.")
         if self.scheme in ("predict", "onnx", "zoo") and self.checkpoint is not None:
             raise RobustcheckError(
-                f"A model of kind {self.scheme} brings its own weights. Leave out checkpoint=."
+                t"A model of kind {self.scheme} brings its own weights. Leave out {keywords(checkpoint='')}."
             )
         if isinstance(self.source, str | PathLike):
             if self.scheme is None:

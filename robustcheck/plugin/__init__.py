@@ -22,7 +22,7 @@ from robustcheck.plugin.recording import Recorder
 from robustcheck.plugin.reporter import Reporter
 from robustcheck.plugin.selection import Selector
 from robustcheck.plugin.starting import pytest_load_initial_conftests, pytest_sessionstart
-from robustcheck.plugin.workers import Foreman
+from robustcheck.plugin.workers import Controller
 
 __all__ = [
     "_robust_data_source",
@@ -48,8 +48,8 @@ def pytest_configure(config: pytest.Config) -> None:
         "declare the grid of models, corruptions and severities for the robustness fixtures.",
     )
     project = config.stash[PROJECT] = Project(config)
-    markers, foreman = MarkerCheck(project), Foreman(config)
+    markers, controller = MarkerCheck(project), Controller(config)
     selector = Selector(project, markers)
-    reporter = Reporter(project, selector, foreman)
-    for part in (Generator(project), markers, selector, Recorder(project, selector), reporter, foreman):
+    reporter = Reporter(project, selector, controller)
+    for part in (Generator(project), markers, selector, Recorder(project, selector), reporter, controller):
         config.pluginmanager.register(part, f"robustcheck-{type(part).__name__.lower()}")

@@ -13,8 +13,8 @@ from robustcheck.plugin.project import PROJECT
 
 if TYPE_CHECKING:
     from robustcheck.data.imageset import ImageSet
-    from robustcheck.evaluation.cell import Cell
-    from robustcheck.evaluation.summary import Summary
+    from robustcheck.gates.cell import Cell
+    from robustcheck.gates.summary import Summary
     from robustcheck.models.loaded import LoadedModel
     from robustcheck.studies.running import StudyRun
 

@@ -11,10 +11,11 @@ import pytest
 
 from robustcheck.configuration import Configuration, nearest_project
 from robustcheck.errors import RobustcheckError
-from robustcheck.plugin.workers import crew_of
+from robustcheck.plugin.workers import shared_folder, worker_of
 
 if TYPE_CHECKING:
-    from robustcheck.evaluation.run import Run
+    from robustcheck.gates.evaluator import Evaluator
+    from robustcheck.session import Session
     from robustcheck.studies.design import Design
     from robustcheck.studies.running import StudyRun
 
@@ -52,18 +53,19 @@ class Project:
             config.invocation_params.dir,
             lambda name: config.getoption(f"robust_{name}"),
             self._console,
-            lambda: crew_of(config),
+            shared_folder(config),
         )
 
     @cached_property
-    def run(self) -> Run:
-        from robustcheck.reporting.replaying import start_run
+    def session(self) -> Session:
+        from robustcheck.session import Session
 
-        settings = self.configuration.settings
-        self.config.add_cleanup(settings.close)
-        if settings.crew:
-            settings.cleanups.enter_context(settings.crew.share_of_cores())
-        return start_run(settings)
+        return Session(self.configuration, lambda: worker_of(self.config))
+
+    @cached_property
+    def run(self) -> Evaluator:
+        self.config.add_cleanup(self.configuration.settings.close)
+        return self.session.evaluator
 
     @property
     def is_dry(self) -> bool:
@@ -84,7 +86,8 @@ class Project:
     def withdraw_report(self) -> None:
         if not self.is_dry:
             with suppress(RobustcheckError):  # Checking or writing the report meets it again.
-                self.configuration.withdraw_report()
+                if self.configuration.location("report"):
+                    self.session.withdraw_report()
 
     def design(self, study: object) -> Design:
         from robustcheck.studies.design import find_design

@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Generator
-from functools import cached_property
 from types import CodeType
 from typing import TYPE_CHECKING, Any
 
@@ -16,7 +15,7 @@ from robustcheck.plugin.project import Project
 from robustcheck.plugin.selection import Selector, parameters
 
 if TYPE_CHECKING:
-    from robustcheck.reporting.records import Journal
+    from robustcheck.results.schema import Entry
 
 # The report's attribute. It holds one JSON string, which crosses from an xdist worker unharmed.
 ENTRY = "robustcheck_entry"
@@ -31,12 +30,6 @@ class Recorder:
         self._first = True
         self._sent: dict[object, int] = {}
 
-    @cached_property
-    def _journal(self) -> Journal:
-        from robustcheck.reporting.records import Journal
-
-        return Journal(self._project.run)
-
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None]:
         __tracebackhide__ = True
@@ -44,6 +37,7 @@ class Recorder:
         given, study = [each for _, each in item.stash.get(JUDGED, [])], item.stash.get(STUDIED, None)
         if not (given or study):
             return
+        from robustcheck.gates.subject import require_index
         from robustcheck.usercode import can_fail
 
         read = [each for each in given if each.was_read]
@@ -56,7 +50,7 @@ class Recorder:
             each.finish()
         # Whatever was done with a figure: an assertion may lie in code that cannot be read.
         for each in read:
-            each.subject.require_index()
+            require_index(each.subject)
         if study:
             study.sweeps  # noqa: B018
 
@@ -79,7 +73,8 @@ class Recorder:
             # The short summary has little room, and these class names would take it from the verdict.
             crash.message = re.sub(r"^(AssertionError|[\w.]*RobustcheckError): ", "", crash.message)
         if GRID in parameters(item) and (call.when == "call" or not report.passed):
-            entry = self._entry(item) if call.when == "call" else {}
+            parts = self._entries(item) if call.when == "call" else []
+            entry: dict[str, Any] = {"parts": [each.model_dump() for each in parts]}
             if self._first:
                 self._first = False
                 entry.update(expected=self._selector.expected, notes=self._selector.notes)
@@ -93,16 +88,30 @@ class Recorder:
             setattr(report, ENTRY, json.dumps(entry))
         return report
 
-    def _entry(self, item: pytest.Item) -> dict[str, Any]:
-        from robustcheck.reporting.records import properties
-
+    def _entries(self, item: pytest.Item) -> list[Entry]:
         if study := item.stash.get(STUDIED, None):
             entries, self._sent[study] = study.entries[self._sent.get(study, 0) :], len(study.entries)
-            return {"parts": entries}
+            return entries
         judged = item.stash.get(JUDGED, [])
         # record_property would warn under the default JUnit family.
-        item.user_properties += [pair for _, each in judged for pair in properties(each).items()]
-        return self._journal.entry(judged)
+        item.user_properties += [
+            (name, getattr(each, name)) for _, each in judged for name in _properties(each)
+        ]
+        return [self._project.session.journal.entry(judged)] if judged else []
+
+
+def _properties(item: Any) -> list[str]:
+    """For JUnit: what a cell or summary is about, and the figures that exist."""
+    is_cell = not hasattr(item, "cells")
+    names = ["model", "data", "corruption", "severity"] if is_cell else ["model", "data"]
+    if all(cell.is_measured and not cell.estimate for cell in ([item] if is_cell else item.cells)):
+        names += [
+            f"clean_{item.metric}",
+            *(["images", item.metric, "loss"] if is_cell else [f"mean_{item.metric}"]),
+        ]
+        if item.subject.refusal is None:
+            names += ["index", "degradation"] if is_cell else ["mean_index"]
+    return names
 
 
 def _is_comparing(item: pytest.Item) -> bool:

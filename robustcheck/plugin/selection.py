@@ -13,7 +13,7 @@ from robustcheck.plugin.options import FILTERS
 from robustcheck.plugin.project import Project
 
 if TYPE_CHECKING:
-    from robustcheck.gates.bounds import Point
+    from robustcheck.evaluation.grid import Point
 
 
 def parameters(item: pytest.Item) -> dict[str, Any]:
@@ -66,13 +66,13 @@ class Selector:
         ]
         if (cells := {cell for item in session.items for cell in _cells(item)}) and not session.testsfailed:
             with suppress(RobustcheckError):  # Settings that cannot be used have stopped the run already.
-                workshop, origins = self._project.run.workshop, self._project.run.origins
-                workshop.plan(len({subject for subject, _, _ in cells}), len(cells))
+                run = self._project.run
+                run.plan(len({subject for subject, _, _ in cells}), len(cells))
                 for _, grid, point in cells:
-                    workshop.selected.setdefault(grid, set()).add(point)
+                    run.selected.setdefault(grid, set()).add(point)
                 for item in session.items:
                     for role, spec in _declared_models(item).items():
-                        origins.setdefault(id(spec), f"{role} of {item.nodeid}")
+                        run.origins.setdefault(id(spec), f"{role} of {item.nodeid}")
 
     def _check_data_names(self) -> None:
         given = [parameters(item) for item in self._declared]
@@ -100,7 +100,7 @@ class Selector:
         if summaries and (trimming := [f"--robust-{name}" for name in self._filters if name != "models"]):
             self.notes.append(
                 f"{' and '.join(trimming)} deselected {summaries} robustness_summary "
-                f"test{'s' * (summaries > 1)}: a summary needs the whole grid."
+                f"test{'s' if summaries > 1 else ''}: a summary needs the whole grid."
             )
 
     def _keeps(self, item: pytest.Item) -> bool:
@@ -125,10 +125,10 @@ class Selector:
                     "no selected test takes the robustness, robustness_summary or robustness_study fixture."
                 )
             return
-        self._project.configuration.check_files()
-        self._project.withdraw_report()
+        if not self._project.is_dry:
+            self._project.session.open()
         if (run := self._project.run).settings.results is None:
-            run.workshop.device_type  # noqa: B018 - checks the device, or the cluster
+            run.device_type  # noqa: B018 - checks the device, or the cluster
 
 
 def _is_summary(item: pytest.Item) -> bool:

@@ -21,9 +21,13 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
         if not early_config.stash.get(_HAS_STARTED, False):
             here = early_config.invocation_params.dir
             with suppress(RobustcheckError):  # The first error says more.
-                Configuration(
+                project = Configuration(
                     early_config.rootpath, here, lambda name: getattr(options, f"robust_{name}", None)
-                ).withdraw_report()
+                )
+                if project.location("report"):
+                    from robustcheck.session import Session
+
+                    Session(project).withdraw_report()
 
     early_config.add_cleanup(withdraw)
 

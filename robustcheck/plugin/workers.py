@@ -1,6 +1,6 @@
 """What pytest-xdist's workers need to act as one run."""
 
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -9,13 +9,13 @@ import pytest
 from robustcheck.scratch import scratch_folder
 
 if TYPE_CHECKING:
-    from robustcheck.crew import Crew
+    from robustcheck.parallel.worker import Worker
 
 _FOLDER = "robustcheck_folder"
 _GATES = "gates"
 
 
-class Foreman:
+class Controller:
     """In the controller: gives the workers a folder in common."""
 
     def __init__(self, config: pytest.Config) -> None:
@@ -36,17 +36,21 @@ class Foreman:
 
 
 def tell_of_gates(config: pytest.Config) -> None:
-    if folder := getattr(config, "workerinput", {}).get(_FOLDER):
-        with suppress(OSError):  # As on another machine.
-            Path(folder, _GATES).touch()
+    if folder := shared_folder(config):
+        (folder / _GATES).touch()
 
 
-def crew_of(config: pytest.Config) -> Crew | None:
-    given = getattr(config, "workerinput", {})
-    # A worker on another machine cannot see the folder, and works alone.
-    if _FOLDER not in given or not Path(given[_FOLDER]).is_dir():
+def shared_folder(config: pytest.Config) -> Path | None:
+    """A worker on another machine cannot see it, and works alone."""
+    folder = getattr(config, "workerinput", {}).get(_FOLDER)
+    return Path(folder) if folder and Path(folder).is_dir() else None
+
+
+def worker_of(config: pytest.Config) -> Worker | None:
+    if not (folder := shared_folder(config)):
         return None
-    from robustcheck.crew import Crew
+    from robustcheck.parallel.worker import Worker
 
+    given = config.workerinput  # type: ignore[attr-defined]
     number = int("".join(filter(str.isdecimal, given["workerid"])) or 0)
-    return Crew(number, given["workercount"], Path(given[_FOLDER]))
+    return Worker(number, given["workercount"], folder)

@@ -1,1 +1,1 @@
-"""results.json, and the reports that are drawn from it alone."""
+"""What is drawn from results."""

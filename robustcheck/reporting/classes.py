@@ -6,7 +6,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from robustcheck.reporting.results import Record
+from robustcheck.results.schema import (
+    CellRecord,
+    Figures,
+    SubjectRecord,
+)
 
 
 class WeakClass(NamedTuple):
@@ -17,13 +21,13 @@ class WeakClass(NamedTuple):
     taken_for: str
 
 
-def class_names(subject: Record) -> list[str]:
-    return list(subject.get("class_titles") or subject["classes"])
+def class_names(subject: SubjectRecord) -> list[str]:
+    return list(subject.class_titles or subject.classes)
 
 
-def confusions(figures: Record) -> NDArray[np.int64]:
+def confusions(figures: Figures) -> NDArray[np.int64]:
     """Rows of (true class, predicted class, count)."""
-    return np.asarray(figures["confusions"], np.int64).reshape(-1, 3)
+    return np.asarray(figures.confusions, np.int64).reshape(-1, 3)
 
 
 def hits_and_sizes(rows: NDArray[np.int64], classes: int) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
@@ -35,10 +39,10 @@ def hits_and_sizes(rows: NDArray[np.int64], classes: int) -> tuple[NDArray[np.in
 class ClassFigures:
     """Over `cells` together."""
 
-    def __init__(self, subject: Record, cells: Sequence[Record]) -> None:
+    def __init__(self, subject: SubjectRecord, cells: Sequence[CellRecord]) -> None:
         self.names = class_names(subject)
         self._rows = np.concatenate([confusions(cell) for cell in cells])
-        clean_hits, self._images = hits_and_sizes(confusions(subject["clean"]), len(self.names))
+        clean_hits, self._images = hits_and_sizes(confusions(subject.clean), len(self.names))
         hits, self._seen = hits_and_sizes(self._rows, len(self.names))
         self._clean, self._corrupted = clean_hits / self._images.clip(1), hits / self._seen.clip(1)
 

@@ -14,7 +14,11 @@ from robustcheck.reporting import markdown, spreadsheet
 from robustcheck.reporting.blocks import Picture
 from robustcheck.reporting.page import html_report
 from robustcheck.reporting.plots import plots
-from robustcheck.reporting.results import Record
+from robustcheck.results.file import as_json
+from robustcheck.results.schema import (
+    Document,
+    FlippedImage,
+)
 from robustcheck.settings import Settings
 
 # GitHub drops a larger summary whole.
@@ -47,9 +51,9 @@ def check_report_folder(folder: Path) -> None:
 
 
 def write_report(
-    document: Record,
+    document: Document,
     folder: Path,
-    flipped: Mapping[str, list[Record]],
+    flipped: Mapping[str, list[FlippedImage]],
     settings: Settings | None = None,
 ) -> list[str]:
     """Gives a line for each file that was in the way. With `settings`, plots use the cache."""
@@ -68,7 +72,7 @@ def write_report(
     with _holding(folder):
         # The text comes first, so that a run stopped while it draws leaves no older verdict standing.
         text = markdown.markdown_report(document)
-        write("results.json", json_by_lines(document))
+        write("results.json", json_by_lines(as_json(document)))
         write("report.md", text)
         write("results.csv", spreadsheet.csv_report(document))
         if not _is_foreign(folder / "report.html"):
@@ -114,7 +118,7 @@ def _holding(folder: Path) -> Iterator[None]:
         raise _unwritable(folder, error) from error
 
 
-def _pictures(document: Record, folder: Path, cache: Cache | None) -> Iterator[tuple[Picture, bool]]:
+def _pictures(document: Document, folder: Path, cache: Cache | None) -> Iterator[tuple[Picture, bool]]:
     """A plot whose figures are as they were is not drawn again, so a cached run loads no matplotlib."""
     drawing = Path(__file__).with_name("drawing.py").read_text("utf-8")
     for plot in plots(document):
@@ -132,9 +136,9 @@ def _pictures(document: Record, folder: Path, cache: Cache | None) -> Iterator[t
 
 
 def publish(
-    document: Record,
+    document: Document,
     folder: Path | None,
-    flipped: Mapping[str, list[Record]],
+    flipped: Mapping[str, list[FlippedImage]],
     here: Path,
     settings: Settings | None = None,
 ) -> list[str]:
@@ -145,12 +149,12 @@ def publish(
         shown = folder.relative_to(here) if folder.is_relative_to(here) else folder
         lines.append(f"Report: {shown / 'report.md'}")
         lines.append(
-            "Beside it: report.html, results.json, results.csv" + ", plots/" * bool(document["cells"])
+            "Beside it: report.html, results.json, results.csv" + (", plots/" if document.cells else "")
         )
     return lines
 
 
-def _write_job_summary(document: Record) -> list[str]:
+def _write_job_summary(document: Document) -> list[str]:
     if name := os.environ.get("GITHUB_STEP_SUMMARY"):
         try:
             # Earlier commands of the same step share the file, and its limit.

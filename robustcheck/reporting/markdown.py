@@ -6,15 +6,17 @@ from collections.abc import Iterable, Sequence
 
 from robustcheck.reporting.blocks import Block, Entry, Folded, Heading, Paragraph, Picture, Table, Terms
 from robustcheck.reporting.outline import outline
-from robustcheck.reporting.results import Record
 from robustcheck.reporting.views import one_line
+from robustcheck.results.schema import (
+    Document,
+)
 
 SIGNATURE = "<!-- Written by robustcheck from results.json. The next run replaces this file. -->"
 
 _CUT = "Shortened to fit a job summary. The report folder has the rest."
 
 
-def markdown_report(document: Record, pictures: Sequence[Picture] = ()) -> str:
+def markdown_report(document: Document, pictures: Sequence[Picture] = ()) -> str:
     return markdown(outline(document, pictures))
 
 
@@ -22,7 +24,7 @@ def markdown(blocks: Iterable[Block]) -> str:
     return "\n\n".join([SIGNATURE, *map(_block, blocks)]) + "\n"
 
 
-def markdown_within(document: Record, limit: int) -> str:
+def markdown_within(document: Document, limit: int) -> str:
     """At most `limit` bytes. What is folded goes first, the largest first, and then the end."""
     blocks = list(outline(document))
     if len((whole := markdown(blocks)).encode()) <= limit:

@@ -5,11 +5,17 @@ from collections.abc import Iterator, Sequence
 from robustcheck.errors import assignments
 from robustcheck.reporting.blocks import Block, Entry, Folded, Heading, Paragraph, Picture, Table, Terms
 from robustcheck.reporting.classes import ClassFigures
+from robustcheck.reporting.comparison import ModelComparison, comparisons
 from robustcheck.reporting.failures import failure_blocks
-from robustcheck.reporting.results import Record
-from robustcheck.reporting.rivalry import Rivalry, rivalries
 from robustcheck.reporting.studies import study_blocks
-from robustcheck.reporting.views import GridView, about, cell_name, figure, grid_views, verdict_sentences
+from robustcheck.reporting.views import GridView, about, figure, grid_views, verdict_sentences
+from robustcheck.results.schema import (
+    CellRecord,
+    CheckRecord,
+    Document,
+    Figures,
+    Provenance,
+)
 
 # With more models than this, those that passed are folded away.
 _OPEN_MODELS = 3
@@ -35,14 +41,14 @@ _TERMS = {
 }
 
 
-def outline(document: Record, pictures: Sequence[Picture] = ()) -> Iterator[Block]:
+def outline(document: Document, pictures: Sequence[Picture] = ()) -> Iterator[Block]:
     views = grid_views(document)
-    yield Heading(1, f"Robustness report: {document['verdict']}")
+    yield Heading(1, f"Robustness report: {document.verdict}")
     yield Paragraph(" ".join(verdict_sentences(document)))
     if len(views) > 1:
         yield _overview(views)
     yield from failure_blocks(document, views)
-    for study in document.get("studies", []):
+    for study in document.studies:
         yield from study_blocks(document, study)
     for view in views:
         if len(views) > _OPEN_MODELS and not view.has_failed:
@@ -50,19 +56,19 @@ def outline(document: Record, pictures: Sequence[Picture] = ()) -> Iterator[Bloc
         else:
             yield Heading(2, view.title)
             yield from _model_blocks(view)
-    for rivalry in rivalries(views):
-        if len(rivalry.views) > 1:
-            yield from _rivalry_blocks(rivalry)
-    if points := document["breaking_points"]:
+    for comparison in comparisons(views):
+        if len(comparison.views) > 1:
+            yield from _comparison_blocks(comparison)
+    if points := document.breaking_points:
         yield Heading(2, "Breaking points")
-        yield from (Paragraph(point["text"]) for point in points)
+        yield from (Paragraph(point.text) for point in points)
     if measured := [view for view in views if view.cells]:
         yield from _class_blocks(measured)
     if pictures:
         yield Heading(2, "Plots")
         yield from pictures
-    if document["run"]:
-        yield from _provenance_blocks(document)
+    if document.run:
+        yield from _provenance_blocks(document, document.run)
         yield from (Heading(2, "Terms"), Terms(_TERMS))
 
 
@@ -74,38 +80,39 @@ def _overview(views: list[GridView]) -> Table:
     def row(view: GridView) -> list[str | Entry]:
         grid, worst = view.grid, view.worst
         return [
-            grid["model"],
-            f"{grid['data']}, {grid['suite']}",
-            figure(view.subject["clean"], "accuracy", ".1%"),
-            figure(grid, "mean_accuracy", ".1%"),
+            grid.model,
+            f"{grid.data}, {grid.suite}",
+            figure(view.subject.clean, "score", ".1%"),
+            figure(grid, "mean_score", ".1%"),
             figure(grid, "mean_index", ".3f"),
-            cell_name(worst) if worst else "n/a",
+            worst.name if worst else "n/a",
             _verdict(view.verdict),
         ]
 
-    headers = ["Model", "Data and suite", "Clean", "Mean accuracy", "Mean index", "Worst cell", "Verdict"]
+    headers = [
+        "Model",
+        "Data and suite",
+        "Clean",
+        f"Mean {views[0].grid.metric}",
+        "Mean index",
+        "Worst cell",
+        "Verdict",
+    ]
     return Table(headers, [*map(row, views)], text_columns=2)
 
 
 def _model_blocks(view: GridView) -> Iterator[Block]:
     yield Paragraph(" ".join(view.sentences))
-    if checks := view.grid["checks"]:
-        rows = [
-            [
-                c["figure"],
-                _bound(c),
-                figure(c, "value", ".3f"),
-                _verdict("passed" if c["passed"] else "failed"),
-            ]
-            for c in checks
-        ]
+    rows: list[list[str | Entry]] = []
+    for check in view.grid.checks:
+        value = Entry(f"{'~' if check.estimated_from else ''}{check.value:.3f}", check.value)
+        rows.append([check.figure, _bound(check), value, _verdict("passed" if check.passed else "failed")])
+    if rows:
         yield Table(["Over the grid", "Bound", "Value", "Verdict"], rows, text_columns=2)
     if not view.cells:
         return
-    has_baseline = any(cell["baseline"] for cell in view.cells.values())
-    yield Paragraph(
-        f"By severity: accuracy / index / degradation{' / points from the baseline' * has_baseline}."
-    )
+    change = " / points from the baseline" if any(cell.baseline for cell in view.cells.values()) else ""
+    yield Paragraph(f"By severity: {view.grid.metric} / index / degradation{change}.")
     yield Table(
         ["Corruption", *map(str, view.severities)],
         [[name, *(_brief(view.cells.get((name, s))) for s in view.severities)] for name in view.corruptions],
@@ -113,58 +120,58 @@ def _model_blocks(view: GridView) -> Iterator[Block]:
     yield Folded("Every cell, with its parameters, intervals and bounds", [_cells_table(view)])
 
 
-def _brief(cell: Record | None) -> str | Entry:
+def _brief(cell: CellRecord | None) -> str | Entry:
     if cell is None:
         return "-"
-    parts = [f"{about(cell)}{cell['accuracy']:.1%}"]
-    if cell["index"] is not None:
-        parts += [f"{cell['index']:.2f}", f"{round(cell['degradation'])}%"]
-    if cell["baseline"]:
+    parts = [f"{about(cell)}{cell.score:.1%}"]
+    if cell.index is not None and cell.degradation is not None:
+        parts += [f"{cell.index:.2f}", f"{round(cell.degradation)}%"]
+    if cell.baseline:
         parts.append(_change(cell).text)
-    failed = cell["verdict"] == "failed"
-    return Entry(" / ".join(parts) + " failed" * failed, cell["accuracy"], failed, cell["id"])
+    failed = cell.verdict == "failed"
+    return Entry(" / ".join(parts) + (" failed" if failed else ""), cell.score, failed, cell.id)
 
 
-def _change(cell: Record) -> Entry:
-    if not cell["baseline"]:
+def _change(cell: CellRecord) -> Entry:
+    if not cell.baseline:
         return Entry("")
-    points = -100 * cell["baseline"]["drop"]
+    points = -100 * cell.baseline.drop
     return Entry(f"{round(points, 1) + 0:+.1f}", points)
 
 
 def _cells_table(view: GridView) -> Table:
-    plain = {"Loss": "loss", "Precision": "precision", "Recall": "recall", "F1": "f1"}
-    plain |= {"Top 5": "top5_accuracy", "Calibration": "calibration_error"}
+    title = view.subject.metrics[metric := view.subject.metric]
+    plain = {each: name for name, each in view.subject.metrics.items() if each and name != metric}
 
-    def figures(record: Record, *against_clean: str | Entry) -> list[str | Entry]:
-        first = [Entry(f"{record['images']:,}", record["images"]), figure(record, "accuracy", ".1%", True)]
+    def figures(record: Figures, *against_clean: str | Entry) -> list[str | Entry]:
+        first = [Entry(f"{record.images:,}", record.images), figure(record, "score", ".1%", True)]
         return [*first, *against_clean, *(figure(record, name, ".3f") for name in plain.values())]
 
-    rows = [["clean", "", *figures(view.subject["clean"], "", ""), "", "", ""]]
+    rows = [["clean", "", *figures(view.subject.clean, "", ""), "", "", ""]]
     for cell in view.cells.values():
         rows.append(
             [
-                cell_name(cell),
-                assignments(cell["parameters"]),
+                cell.name,
+                assignments(cell.parameters),
                 *figures(cell, figure(cell, "index", ".3f", True), figure(cell, "degradation", ".1f")),
                 _change(cell),
-                ", ".join(dict.fromkeys(map(_bound, cell["checks"]))),
-                _verdict(cell["verdict"]),
+                ", ".join(dict.fromkeys(map(_bound, cell.checks))),
+                _verdict(cell.verdict),
             ]
         )
-    headers = ["Cell", "Parameters", "Images", "Accuracy", "Index", "Degradation, %", *plain]
+    headers = ["Cell", "Parameters", "Images", title, "Index", "Degradation, %", *plain]
     return Table([*headers, "From baseline", "Bounds", "Verdict"], rows, text_columns=2)
 
 
-def _bound(check: Record) -> str:
-    return f"{check['bound']} {check['limit']:g}"
+def _bound(check: CheckRecord) -> str:
+    return f"{check.bound} {check.limit:g}"
 
 
-def _rivalry_blocks(rivalry: Rivalry) -> Iterator[Block]:
-    if not (standings := rivalry.standings()):
+def _comparison_blocks(comparison: ModelComparison) -> Iterator[Block]:
+    if not (standings := comparison.standings()):
         return
-    yield Heading(2, f"Models side by side on {rivalry.title}")
-    names = [view.grid["model"] for view in rivalry.rated]
+    yield Heading(2, f"Models side by side on {comparison.title}")
+    names = [view.grid.model for view in comparison.rated]
     # Letters keep the table narrow where there are many models.
     labels = names if len(names) <= 4 else [f"M{number}" for number in range(1, len(names) + 1)]
     yield Paragraph(
@@ -173,22 +180,12 @@ def _rivalry_blocks(rivalry: Rivalry) -> Iterator[Block]:
     )
     if labels != names:
         yield Terms(dict(zip(labels, names, strict=True)))
-    rows = [
-        [
-            each.name,
-            "tie" if each.leader is None else labels[each.leader],
-            {True: "yes", False: "no", None: "not tested on estimates"}[each.is_clear],
-            *(
-                Entry(
-                    f"{'~' * (each.is_clear is None)}{index:.3f}",
-                    index,
-                    at == each.leader and bool(each.is_clear),
-                )
-                for at, index in enumerate(each.indexes)
-            ),
-        ]
-        for each in standings
-    ]
+    rows: list[list[str | Entry]] = []
+    for name, indexes, leader, is_clear in standings:
+        mark, best = "~" if is_clear is None else "", leader if is_clear else None
+        noise = {True: "yes", False: "no", None: "not tested on estimates"}[is_clear]
+        figures = (Entry(f"{mark}{index:.3f}", index, at == best) for at, index in enumerate(indexes))
+        rows.append([name, "tie" if leader is None else labels[leader], noise, *figures])
     yield Table(["Corruption", "Most robust", "Beyond noise", *labels], rows, text_columns=3)
 
 
@@ -199,8 +196,8 @@ def _class_blocks(views: list[GridView]) -> Iterator[Block]:
     for view in views:
         row: list[str | Entry] = [view.title]
         for name in ("precision", "recall", "f1"):
-            mean = sum(cell[name] for cell in view.cells.values()) / len(view.cells)
-            row += [figure(view.subject["clean"], name, ".3f"), Entry(f"{about(view.grid)}{mean:.3f}", mean)]
+            mean = sum(cell.value(name) for cell in view.cells.values()) / len(view.cells)
+            row += [figure(view.subject.clean, name, ".3f"), Entry(f"{about(view.grid)}{mean:.3f}", mean)]
         scores.append(row)
     kinds = [f"{name}, {kind}" for name in ("Precision", "Recall", "F1") for kind in ("clean", "corrupted")]
     yield Table(["Model", *kinds], scores)
@@ -225,21 +222,23 @@ def _class_blocks(views: list[GridView]) -> Iterator[Block]:
             yield table
 
 
-def _provenance_blocks(document: Record) -> Iterator[Block]:
-    run = document["run"]
-    facts = {**run, "versions": ", ".join(f"{name} {version}" for name, version in run["versions"].items())}
+def _provenance_blocks(document: Document, run: Provenance) -> Iterator[Block]:
+    facts = {
+        **dict(run),
+        "versions": ", ".join(f"{name} {version}" for name, version in run.versions.items()),
+    }
     yield Heading(2, "What was run")
     yield Terms({key.title(): str(value) for key, value in facts.items() if value is not None})
     rows: list[list[str | Entry]] = [
         [
-            each["model"],
-            each["weights_digest"],
-            each["data"],
-            each["data_digest"],
-            ", ".join(each.get("ran_as", ["module"])) or "cache",
-            Entry(f"{each['images']:,}", each["images"]),
+            each.model,
+            each.weights_digest,
+            each.data,
+            each.data_digest,
+            ", ".join(each.ran_as) or "cache",
+            Entry(f"{each.images:,}", each.images),
         ]
-        for each in document["subjects"]
+        for each in document.subjects
     ]
     table = Table(["Model", "Weights", "Data", "Digest", "Ran as", "Images"], rows, text_columns=5)
     yield table if len(rows) <= 10 else Folded("Models and data", [table])

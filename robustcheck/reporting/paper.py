@@ -4,9 +4,13 @@ from collections.abc import Iterator
 
 from robustcheck.reporting.blocks import Block, Entry, Heading, Paragraph, Table, Terms
 from robustcheck.reporting.classes import class_names, confusions, hits_and_sizes
-from robustcheck.reporting.results import Record
-from robustcheck.reporting.sweeps import Spread, Sweep
-from robustcheck.reporting.views import cell_name
+from robustcheck.results.schema import (
+    Document,
+    PublishedRecord,
+    StudyRecord,
+    SubjectRecord,
+)
+from robustcheck.studies.sweeps import Spread, Sweep, reading_name
 
 # A published accuracy counts as reproduced within this much.
 _CLOSE = 0.03
@@ -14,37 +18,31 @@ _CLOSE = 0.03
 Row = list[str | Entry]
 
 
-def reading_name(figure: Record, title: str) -> str:
-    return f"{cell_name(figure)}, {title}"
-
-
 def spread_entry(spread: Spread, scale: float, digits: int) -> Entry:
     return Entry(spread.text(scale, digits), spread.mean)
 
 
-def _clean_trained(document: Record, study: Record) -> Iterator[tuple[str, Record]]:
-    subjects = {subject["id"]: subject for subject in document["subjects"]}
-    for member in study["members"]:
-        if not (subject := subjects[member["subject"]])["training"]["recipe"]["pollution"]:
-            yield member["recipe"], subject
+def _clean_trained(document: Document, study: StudyRecord) -> Iterator[tuple[str, SubjectRecord]]:
+    subjects = ((member.recipe, document.subject[member.subject]) for member in study.members)
+    return (each for each in subjects if not each[1].is_polluted)
 
 
-def class_shares(document: Record, study: Record) -> dict[str, dict[str, list[float]]]:
+def class_shares(document: Document, study: StudyRecord) -> dict[str, dict[str, list[float]]]:
     """By class and recipe, each seed's accuracy on clean images."""
     shares: dict[str, dict[str, list[float]]] = {}
     for recipe, subject in _clean_trained(document, study):
         names = class_names(subject)
-        counts = hits_and_sizes(confusions(subject["clean"]), len(names))
+        counts = hits_and_sizes(confusions(subject.clean), len(names))
         for name, hits, size in zip(names, *counts, strict=True):
             if size:
                 shares.setdefault(name, {}).setdefault(recipe, []).append(float(hits / size))
     return shares
 
 
-def paper_blocks(document: Record, study: Record, found: list[Sweep]) -> Iterator[Block]:
-    if study["paper"]:
-        yield from (Heading(3, "Beside the paper"), Paragraph(study["paper"]))
-    if groups := [rows for figure in study["published"] if (rows := _rows(figure, document, study, found))]:
+def paper_blocks(document: Document, study: StudyRecord, found: list[Sweep]) -> Iterator[Block]:
+    if study.paper:
+        yield from (Heading(3, "Beside the paper"), Paragraph(study.paper))
+    if groups := [rows for figure in study.published if (rows := _rows(figure, document, study, found))]:
         missed = [rows for rows in groups if rows[0][-1] != Entry("yes")]
         text = f"{len(missed)} of its {len(groups)} figures here did not reproduce"
         text += f" to within {100 * _CLOSE:g} points."
@@ -54,49 +52,47 @@ def paper_blocks(document: Record, study: Record, found: list[Sweep]) -> Iterato
         yield Paragraph(text)
         headers = ["Model", "Test images", "Paper, %", "Ours, %", "Gap, points", "Reproduced"]
         yield Table(headers, [row for rows in groups for row in rows], text_columns=2)
-    differences = list(study["differences"])
-    ours = next(
-        each["images"] for each in document["subjects"] if each["id"] == study["members"][0]["subject"]
-    )
-    if study.get("paper_images") not in (None, ours):
-        differences.append(f"The paper tests on {study['paper_images']:,} images. This run has {ours:,}.")
+    differences = list(study.differences)
+    ours = document.subject[study.members[0].subject].images
+    if study.paper_images not in (None, ours):
+        differences.append(f"The paper tests on {study.paper_images:,} images. This run has {ours:,}.")
     if differences:
         yield Heading(3, "How this run differs from the paper's")
         yield Terms({str(number): text for number, text in enumerate(differences, 1)})
 
 
-def _rows(figure: Record, document: Record, study: Record, found: list[Sweep]) -> list[Row]:
+def _rows(figure: PublishedRecord, document: Document, study: StudyRecord, found: list[Sweep]) -> list[Row]:
     """The figure's own, then one for each other reading."""
 
     def row(model: str, images: str, ours: Spread) -> Row:
-        gap = ours.mean - figure["accuracy"]
+        gap = ours.mean - figure.accuracy
         return [
             model,
             images,
-            Entry(f"{100 * figure['accuracy']:.1f}", figure["accuracy"]),
+            Entry(f"{100 * figure.accuracy:.1f}", figure.accuracy),
             spread_entry(ours, 100, 1),
             Entry(f"{100 * gap:+.1f}", gap),
             Entry("yes") if abs(gap) <= _CLOSE else Entry("no", strong=True),
         ]
 
     keys = ("recipe", "corruption", "severity")
-    for sweep in (each for each in found if all(figure[key] in (None, getattr(each, key)) for key in keys)):
-        if label := figure.get("label"):
+    for sweep in (
+        each for each in found if all(getattr(figure, key) in (None, getattr(each, key)) for key in keys)
+    ):
+        if label := figure.label:
             shares = class_shares(document, study).get(label, {}).get(sweep.recipe)
             return [row(sweep.recipe, f"clean, class {label}", Spread.of(shares))] if shares else []
-        for dose in (each for each in sweep.doses if each.share == figure["pollution"]):
-            model = sweep.recipe + f", {100 * dose.share:g}% polluted with {sweep.setting}" * bool(dose.share)
-            if figure["images"] == "clean":
+        for dose in (each for each in sweep.doses if each.share == figure.pollution):
+            model = sweep.recipe + (
+                f", {100 * dose.share:g}% polluted with {sweep.setting}" if dose.share else ""
+            )
+            if figure.images == "clean":
                 return [row(model, "clean", dose.clean_accuracy)]
             rows = [row(model, sweep.setting, dose.accuracy)]
-            own = [
-                each.get("readings", {}) for title, each in _clean_trained(document, study) if title == model
-            ]
-            for reading in figure.get("readings", []):
-                name = reading_name(figure, reading["title"])
+            own = [each.readings for title, each in _clean_trained(document, study) if title == model]
+            for reading in figure.readings:
+                name = reading_name(figure.corruption, figure.severity, reading.title)
                 if values := [each[name] for each in own if name in each]:
-                    rows.append(
-                        row(model, f"{sweep.setting}, read as: {reading['title']}", Spread.of(values))
-                    )
+                    rows.append(row(model, f"{sweep.setting}, read as: {reading.title}", Spread.of(values)))
             return rows
     return []

@@ -1,15 +1,21 @@
 """Which plots a report has, and the figures in each. Nothing here loads matplotlib."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from robustcheck.gates.means import mean_of, worst_of
 from robustcheck.reporting.classes import ClassFigures, confusions
-from robustcheck.reporting.results import Record, mean_intervals
-from robustcheck.reporting.rivalry import Rivalry, rivalries
-from robustcheck.reporting.sweeps import Sweep, sweeps
-from robustcheck.reporting.views import GridView, cell_name, grid_views
+from robustcheck.reporting.comparison import ModelComparison, comparisons
+from robustcheck.reporting.views import GridView, grid_views
+from robustcheck.results.assembling import mean_interval
+from robustcheck.results.schema import (
+    CellRecord,
+    Document,
+    Figures,
+)
+from robustcheck.studies.sweeps import Sweep, sweeps
 
 # More would not be legible.
 MOST_MODELS = 12
@@ -55,32 +61,34 @@ class Plot(NamedTuple):
     scale: str = ""  # what a shading's colours stand for
 
 
-def plots(document: Record) -> Iterator[Plot]:
-    for number, group in enumerate(rivalries(grid_views(document)), 1):
-        rivalry = Rivalry(group.views[:MOST_MODELS])
-        title = rivalry.title + f" (the first {MOST_MODELS} models)" * (len(group.views) > MOST_MODELS)
-        panels = [_accuracy(rivalry, name) for name in rivalry.corruptions]
+def plots(document: Document) -> Iterator[Plot]:
+    for number, group in enumerate(comparisons(grid_views(document)), 1):
+        comparison = ModelComparison(group.views[:MOST_MODELS])
+        title = comparison.title + (
+            f" (the first {MOST_MODELS} models)" if len(group.views) > MOST_MODELS else ""
+        )
+        panels = [_accuracy(comparison, name) for name in comparison.corruptions]
         yield Plot(f"accuracy-{number}", f"Accuracy over severity, with its intervals: {title}", panels, 5)
-        if rivalry.rated:
-            maps = [*map(_heat_map, rivalry.rated)]
+        if comparison.rated:
+            maps = [*map(_heat_map, comparison.rated)]
             yield Plot(
                 f"index-{number}", f"Robustness index: {title}", maps, 3, "index (! failed, ~ estimate)"
             )
-        if rivalry.shared():
+        if comparison.shared():
             caption = f"Mean index by corruption, with its intervals: {title}"
-            yield Plot(f"corruptions-{number}", caption, [_by_corruption(rivalry)], 1)
-        matrices = [each for view in rivalry.views for each in _confusion_matrices(view)]
+            yield Plot(f"corruptions-{number}", caption, [_by_corruption(comparison)], 1)
+        matrices = [each for view in comparison.views for each in _confusion_matrices(view)]
         caption = f"Confusions, clean and in the worst cell: {title}"
         yield Plot(
             f"confusions-{number}", caption, matrices, 2 if len(matrices) <= 6 else 4, "share of the class"
         )
-    trained = {each["model"]: each["training"]["curves"] for each in document["subjects"] if each["training"]}
+    trained = {each.model: each.training.curves for each in document.subjects if each.training}
     if trained:
-        caption = "Training curves" + f" of the first {MOST_MODELS} models" * (len(trained) > MOST_MODELS)
+        caption = "Training curves" + (
+            f" of the first {MOST_MODELS} models" if len(trained) > MOST_MODELS else ""
+        )
         yield Plot("training-1", caption, _curves(dict(list(trained.items())[:MOST_MODELS])), 2)
-    groups = (
-        each for study in (None, *document.get("studies", [])) for each in _together(sweeps(document, study))
-    )
+    groups = (each for study in (None, *document.studies) for each in _together(sweeps(document, study)))
     for number, (title, found) in enumerate(groups, 1):
         yield Plot(
             f"pollution-{number}", f"{title}: mean ±1 standard deviation over seeds", _pollution(found), 2
@@ -102,48 +110,48 @@ def _together(found: list[Sweep]) -> Iterator[tuple[str, list[Sweep]]]:
             yield f"{recipe} polluted with each corruption at its strongest", strongest[:MOST_MODELS]
 
 
-def _accuracy(rivalry: Rivalry, corruption: str) -> Chart:
+def _accuracy(comparison: ModelComparison, corruption: str) -> Chart:
     lines = []
-    for view in rivalry.views:
-        cells = {0: view.subject["clean"]} | {
+    for view in comparison.views:
+        cells: dict[int, Figures] = {0: view.subject.clean} | {
             s: cell for (name, s), cell in view.cells.items() if name == corruption
         }
-        heights = [100 * cell["accuracy"] for cell in cells.values()]
-        band = [
-            (100 * low, 100 * high) for low, high in (cell["accuracy_interval"] for cell in cells.values())
-        ]
-        lines.append(Line(view.grid["model"], [*cells], heights, band))
-    return Chart(corruption, "severity (0 is clean)", "accuracy, %", lines, PERCENT)
+        heights = [100 * cell.score for cell in cells.values()]
+        band = [(100 * low, 100 * high) for low, high in (cell.score_interval for cell in cells.values())]
+        lines.append(Line(view.grid.model, [*cells], heights, band))
+    return Chart(corruption, "severity (0 is clean)", f"{comparison.views[0].grid.metric}, %", lines, PERCENT)
 
 
 def _heat_map(view: GridView) -> Shading:
-    def text(cell: Record) -> str:
-        return f"{'!' * (cell['verdict'] == 'failed')}{'~' * cell.get('estimate', False)}{cell['index']:.2f}"
+    def text(cell: CellRecord) -> str:
+        return f"{'!' if cell.verdict == 'failed' else ''}{'~' if cell.estimate else ''}{cell.index:.2f}"
 
     cells = [[view.cells.get((name, severity)) for severity in view.severities] for name in view.corruptions]
-    values = [[cell["index"] if cell else None for cell in row] for row in cells]
+    values = [[cell.index if cell else None for cell in row] for row in cells]
     texts = [[text(cell) if cell else "" for cell in row] for row in cells]
     return Shading(
-        view.grid["model"], "severity", "", [*map(str, view.severities)], view.corruptions, values, texts
+        view.grid.model, "severity", "", [*map(str, view.severities)], view.corruptions, values, texts
     )
 
 
-def _by_corruption(rivalry: Rivalry) -> Chart:
-    def interval(view: GridView, cells: list[Record]) -> Any:
-        return mean_intervals(cells, view.subject)["mean_index_interval"]
-
-    rows, lines = rivalry.shared(), []
-    for view in rivalry.rated:
+def _by_corruption(comparison: ModelComparison) -> Chart:
+    rows, lines = comparison.shared(), []
+    for view in comparison.rated:
         groups = [[view.cells[place] for place in places] for places in rows.values()]
-        means = [float(np.mean([cell["index"] for cell in cells])) for cells in groups]
+        means = [mean_of(cells, "index") for cells in groups]
         lines.append(
-            Line(view.grid["model"], [*range(len(rows))], means, [interval(view, g) for g in groups])
+            Line(
+                view.grid.model,
+                [*range(len(rows))],
+                means,
+                [mean_interval(g, view.subject, "index") for g in groups],
+            )
         )
     return Chart("", "", "mean index (corrupted / clean accuracy)", lines, rows=[*rows])
 
 
 def _confusion_matrices(view: GridView) -> Iterator[Shading]:
-    worst = min(view.cells.values(), key=lambda cell: cell["accuracy"])
+    worst = worst_of([*view.cells.values()])
     classes = ClassFigures(view.subject, [worst])
     shown = sorted(classes.ranking()[:MOST_CLASSES])
     # Where classes are left out, so that mistakes still show, the commonest of those answers get columns too.
@@ -156,16 +164,16 @@ def _confusion_matrices(view: GridView) -> Iterator[Shading]:
     places[answers] = range(len(answers))
     names = [classes.names[label] for label in answers]
     rows = f"true class (the {len(shown)} weakest)" if len(shown) < len(classes.ranking()) else "true class"
-    for title, figures in (("clean", view.subject["clean"]), (cell_name(worst), worst)):
+    for title, figures in (("clean", view.subject.clean), (worst.name, worst)):
         true, predicted, counts = confusions(figures).T
         matrix = np.zeros((len(answers) + 1,) * 2)
         np.add.at(matrix, (places[true], places[predicted]), counts)
         matrix = matrix[: len(shown), : len(answers) + has_others]
         shares = matrix / matrix.sum(1, keepdims=True)
         texts = [[f"{count:.0f}" if count else "" for count in row] for row in matrix]
-        columns = names + ["any other"] * has_others
+        columns = names + (["any other"] if has_others else [])
         yield Shading(
-            f"{view.grid['model']}\n{title}",
+            f"{view.grid.model}\n{title}",
             "answer",
             rows,
             columns,
@@ -175,7 +183,7 @@ def _confusion_matrices(view: GridView) -> Iterator[Shading]:
         )
 
 
-def _curves(trained: dict[str, Record]) -> list[Chart]:
+def _curves(trained: dict[str, dict[str, list[float]]]) -> list[Chart]:
     charts = []
     for part, prefix in (("training", ""), ("validation", "validation_")):
         for name, label, scale in (("loss", "loss", 1), ("accuracy", "accuracy, %", 100)):
@@ -197,7 +205,7 @@ def _pollution(found: list[Sweep]) -> list[Chart]:
                 spreads = [getattr(dose, prefix + name) for dose in sweep.doses]
                 band = [(scale * (mean - (std or 0)), scale * (mean + (std or 0))) for mean, std in spreads]
                 runs = min(dose.runs for dose in sweep.doses)
-                title = f"{sweep.setting} ({runs} seed{'s' * (runs > 1)})"
+                title = f"{sweep.setting} ({runs} seed{'s' if runs > 1 else ''})"
                 shares = [100 * dose.share for dose in sweep.doses]
                 lines.append(Line(title, shares, [scale * each.mean for each in spreads], band))
             charts.append(

@@ -5,8 +5,10 @@ import io
 import json
 import re
 
-from robustcheck.reporting.results import Record
 from robustcheck.reporting.views import one_line
+from robustcheck.results.schema import (
+    Document,
+)
 
 _NAMES = ("model", "data", "suite", "corruption", "group", "severity", "parameters", "verdict", "images")
 _FIGURES = ("accuracy", "clean_accuracy", "index", "degradation", "loss", "precision", "recall", "f1")
@@ -23,18 +25,21 @@ _CONVERTED = re.compile(
 SIGNATURE = ",".join((*_NAMES, *_FIGURES))
 
 
-def csv_report(document: Record) -> str:
+def csv_report(document: Document) -> str:
     file = io.StringIO()
     file.write("\ufeff")  # Excel needs it to read UTF-8.
     writer = csv.writer(file)
-    writer.writerow([*_NAMES, *_FIGURES, *_MORE, *_RANGES, "baseline_drop", "estimate"])
+    added = [
+        *dict.fromkeys(n for each in document.subjects for n in each.metrics if n not in (*_FIGURES, *_MORE))
+    ]
+    writer.writerow([*_NAMES, *_FIGURES, *_MORE, *_RANGES, "baseline_drop", "estimate", *added])
     # Quoting all text keeps a ; in a name whole for a spreadsheet that splits on it.
     writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
-    for cell in document["cells"]:
-        values = {**cell, "parameters": json.dumps(cell["parameters"])}
-        row = [values[name] for name in (*_NAMES, *_FIGURES, *_MORE)]
-        row += [*cell["accuracy_interval"], *(cell["index_interval"] or (None, None))]
-        row += [cell["baseline"] and cell["baseline"]["drop"], int(cell.get("estimate", False))]
+    for cell in document.cells:
+        values = {**dict(cell), "parameters": json.dumps(cell.parameters), "clean_accuracy": cell.clean_score}
+        row = [values.get(name) for name in (*_NAMES, *_FIGURES, *_MORE)]
+        row += [*cell.score_interval, *(cell.index_interval or (None, None))]
+        row += [cell.baseline and cell.baseline.drop, int(cell.estimate), *map(values.get, added)]
         writer.writerow([_as_text(value) if isinstance(value, str) else value for value in row])
     return file.getvalue()
 

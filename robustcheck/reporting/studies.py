@@ -4,19 +4,22 @@ from collections.abc import Iterator
 
 from robustcheck.reporting.blocks import Block, Entry, Heading, Paragraph, Table
 from robustcheck.reporting.paper import class_shares, paper_blocks, spread_entry
-from robustcheck.reporting.results import Record
-from robustcheck.reporting.sweeps import MOST, Dose, Spread, Sweep, sweeps
+from robustcheck.results.schema import (
+    Document,
+    StudyRecord,
+)
+from robustcheck.studies.sweeps import MOST, Dose, Spread, Sweep, sweeps
 
 _MOST_CLASSES = 20
 
 
-def study_sentences(document: Record, study: Record) -> list[str]:
-    first = next(each for each in document["subjects"] if each["id"] == study["members"][0]["subject"])
-    done = len(study["members"])
-    count = f"{done} of {study['trainings']}" if done < study["trainings"] else str(done)
+def study_sentences(document: Document, study: StudyRecord) -> list[str]:
+    first = document.subject[study.members[0].subject]
+    done = len(study.members)
+    count = f"{done} of {study.trainings}" if done < study.trainings else str(done)
     return [
-        f"{count} training{'s' * (count != '1')}, each tested on {first['images']:,} images of "
-        f"{first['data']}.",
+        f"{count} training{'s' if count != '1' else ''}, each tested on {first.images:,} images of "
+        f"{first.data}.",
         "Figures are means ± one standard deviation over seeds.",
     ]
 
@@ -61,9 +64,9 @@ def study_tables(found: list[Sweep]) -> Iterator[tuple[str, str, Table]]:
             yield f"{recipe}, trained on clean images", "", Table(["Cell", *headers[:3]], rows)
 
 
-def study_blocks(document: Record, study: Record) -> Iterator[Block]:
+def study_blocks(document: Document, study: StudyRecord) -> Iterator[Block]:
     found = sweeps(document, study)
-    yield Heading(2, f"Study {study['name']}")
+    yield Heading(2, f"Study {study.name}")
     yield Paragraph(" ".join(study_sentences(document, study)))
     for title, finding, table in study_tables(found):
         yield Heading(3, title)
@@ -74,7 +77,7 @@ def study_blocks(document: Record, study: Record) -> Iterator[Block]:
     yield from paper_blocks(document, study, found)
 
 
-def _class_blocks(document: Record, study: Record) -> Iterator[Block]:
+def _class_blocks(document: Document, study: StudyRecord) -> Iterator[Block]:
     shares = class_shares(document, study)
     if 0 < len(shares) <= _MOST_CLASSES:
         recipes = list(dict.fromkeys(recipe for each in shares.values() for recipe in each))

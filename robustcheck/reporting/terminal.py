@@ -5,9 +5,7 @@ from textwrap import wrap
 
 from tabulate import tabulate
 
-from robustcheck.reporting.results import Record
 from robustcheck.reporting.studies import study_sentences, study_tables
-from robustcheck.reporting.sweeps import sweeps
 from robustcheck.reporting.views import (
     GridView,
     about,
@@ -17,6 +15,12 @@ from robustcheck.reporting.views import (
     shortened,
     verdict_sentences,
 )
+from robustcheck.results.schema import (
+    CellRecord,
+    Document,
+    StudyRecord,
+)
+from robustcheck.studies.sweeps import sweeps
 
 # pytest's TerminalWriter.markup: text, then styles as keywords.
 Markup = Callable[..., str]
@@ -25,31 +29,33 @@ _WIDTH = 80
 _COLOURS = {"failed": "red", "passed": "green", "xfailed": "yellow"}
 
 
-def terminal_lines(document: Record, markup: Markup) -> Iterator[str]:
-    for study in document.get("studies", []):
+def terminal_lines(document: Document, markup: Markup) -> Iterator[str]:
+    for study in document.studies:
         yield from _study_lines(document, study, markup)
     for view in (views := grid_views(document)):
         yield from (markup(line, bold=True) for line in wrapped([view.title]))
         yield from wrapped(view.sentences)
-        if reason := view.subject.get("not_cached"):
+        if reason := view.subject.not_cached:
             yield from wrapped([f"Its outcomes are not cached: {reason}."])
         yield from _tables(view, markup)
         yield ""
-    yield from wrapped([*filter(None, {each.get("speed_advice") for each in document["subjects"]})])
-    yield from wrapped([f"{point['text']}." for point in document["breaking_points"]])
+    yield from wrapped([*filter(None, {each.speed_advice for each in document.subjects})])
+    yield from wrapped([f"{point.text}." for point in document.breaking_points])
     if any(view.cells for view in views):
-        quick = any(cell.get("estimate") for cell in document["cells"])
+        quick = any(cell.estimate for cell in document.cells)
         yield (
-            "Ranges are 95% intervals" + "; after a ~, they hold the full run's figure at 99.9%" * quick + "."
+            "Ranges are 95% intervals"
+            + ("; after a ~, they hold the full run's figure at 99.9%" if quick else "")
+            + "."
         )
         yield "Cells give accuracy in % and the index (corrupted / clean). ! marks a failure."
-    if document["tests"] or document["partial"] or document["errors"]:
-        colour = _COLOURS.get(document["verdict"], "yellow")
+    if document.tests or document.partial or document.errors:
+        colour = _COLOURS.get(document.verdict, "yellow")
         yield from (markup(line, **{colour: True}) for line in wrapped(verdict_sentences(document)))
 
 
-def _study_lines(document: Record, study: Record, markup: Markup) -> Iterator[str]:
-    yield from (markup(line, bold=True) for line in wrapped([f"Study {study['name']}"]))
+def _study_lines(document: Document, study: StudyRecord, markup: Markup) -> Iterator[str]:
+    yield from (markup(line, bold=True) for line in wrapped([f"Study {study.name}"]))
     yield from (*wrapped(study_sentences(document, study)), "")
     for title, finding, table in study_tables(sweeps(document, study)):
         yield from (markup(line, bold=True) for line in wrapped([title]))
@@ -70,12 +76,12 @@ def wrapped(sentences: list[str]) -> list[str]:
 def _tables(view: GridView, markup: Markup) -> Iterator[str]:
     """As many severities side by side as fit."""
 
-    def entry(cell: Record | None, paint: Markup) -> str:
+    def entry(cell: CellRecord | None, paint: Markup) -> str:
         if cell is None:
             return "-"
-        text = f"{about(cell)}{cell['accuracy'] * 100:.1f} {number(cell['index'], '.2f')}"
-        colour = _COLOURS.get(cell["verdict"])
-        return paint("!" * (cell["verdict"] == "failed") + text, **{colour: True}) if colour else text
+        text = f"{about(cell)}{cell.score * 100:.1f} {number(cell.index, '.2f')}"
+        colour = _COLOURS.get(cell.verdict)
+        return paint(("!" if cell.verdict == "failed" else "") + text, **{colour: True}) if colour else text
 
     if not view.cells:
         return

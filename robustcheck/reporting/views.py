@@ -6,14 +6,21 @@ from dataclasses import dataclass
 
 from robustcheck.errors import listing
 from robustcheck.reporting.blocks import Entry
-from robustcheck.reporting.results import Record, subjects_of, verdict_of
+from robustcheck.results.assembling import verdict_of
+from robustcheck.results.schema import (
+    CellRecord,
+    Document,
+    Figures,
+    GridRecord,
+    SubjectRecord,
+)
 
 
 @dataclass(frozen=True)
 class GridView:
-    grid: Record
-    subject: Record
-    cells: dict[tuple[str, int], Record]  # those with figures, by corruption and severity
+    grid: GridRecord
+    subject: SubjectRecord
+    cells: dict[tuple[str, int], CellRecord]  # those with figures, by corruption and severity
 
     @property
     def corruptions(self) -> list[str]:
@@ -25,126 +32,117 @@ class GridView:
 
     @property
     def title(self) -> str:
-        return f"{self.grid['model']} on {self.grid['data']}, suite {self.grid['suite']}"
+        return f"{self.grid.model} on {self.grid.data}, suite {self.grid.suite}"
 
     @property
     def verdict(self) -> str:
-        verdict = verdict_of(each["verdict"] for each in (self.grid, *self.cells.values()))
-        return verdict if self.grid["complete"] or verdict == "failed" else "partial"
+        verdict = verdict_of(each.verdict for each in (self.grid, *self.cells.values()))
+        return verdict if self.grid.complete or verdict == "failed" else "partial"
 
     @property
     def has_failed(self) -> bool:
         return self.verdict == "failed"
 
     @property
-    def worst(self) -> Record | None:
-        return next((cell for cell in self.cells.values() if cell["id"] == self.grid["worst"]), None)
+    def worst(self) -> CellRecord | None:
+        return next((cell for cell in self.cells.values() if cell.id == self.grid.worst), None)
 
     @property
     def sentences(self) -> list[str]:
         grid, subject = self.grid, self.subject
-        images = f"{subject['images']:,}"
-        if subject["images"] < subject["images_available"]:
-            images += f" of {subject['images_available']:,}"
-        height, width = subject["working_size"]
-        clean = with_interval(subject["clean"], "accuracy", ".1%")
-        lines = [f"Clean accuracy {clean} on {images} images at {height}x{width}."]
-        if repeats := sum("-" in key for key in subject["image_keys"]):
+        images = f"{subject.images:,}"
+        if subject.images < subject.images_available:
+            images += f" of {subject.images_available:,}"
+        height, width = subject.working_size
+        clean = with_interval(subject.clean, "score", ".1%")
+        lines = [f"Clean {grid.metric} {clean} on {images} images at {height}x{width}."]
+        if repeats := sum("-" in key for key in subject.image_keys):
             lines.append(f"{repeats:,} of them are copies of others, which do not narrow the intervals.")
-        if grid["suite_follows_size"]:
-            lines.append(f"No suite was named: {grid['suite']} is the default at that size.")
-        if subject["absent_classes_masked"]:
+        if grid.suite_follows_size:
+            lines.append(f"No suite was named: {grid.suite} is the default at that size.")
+        if subject.absent_classes_masked:
             lines.append("Masked: the model could only answer with classes that the data has.")
-        if subject["precision"] != "fp32":
-            lines.append(f"The model computed in {subject['precision']}.")
-        if sizes := sorted(cell["images"] for cell in self.cells.values() if cell.get("estimate")):
-            span = f"{sizes[0]:,}" + f" to {sizes[-1]:,}" * (sizes[0] < sizes[-1])
+        if subject.precision != "fp32":
+            lines.append(f"The model computed in {subject.precision}.")
+        if sizes := sorted(cell.images for cell in self.cells.values() if cell.estimate):
+            span = f"{sizes[0]:,}" + (f" to {sizes[-1]:,}" if sizes[0] < sizes[-1] else "")
             lines.append(
                 f"Quick: {len(sizes)} of {len(self.cells)} cells are estimates (~), from {span} images each."
             )
-        if subject["index_refused"]:
-            lines.append(f"No index: {' '.join(subject['index_refused'].splitlines())}")
-        if not grid["complete"]:
-            lines.append(f"Partial: {len(self.cells)} of {len(grid['declared'])} cells, so no mean is given.")
-        elif grid["mean_index"] is not None and (worst := self.worst):
+        if subject.index_refused:
+            lines.append(f"No index: {' '.join(subject.index_refused.splitlines())}")
+        if not grid.complete:
+            lines.append(f"Partial: {len(self.cells)} of {len(grid.declared)} cells, so no mean is given.")
+        elif grid.mean_index is not None and (worst := self.worst):
             lines.append(
-                f"Mean accuracy {with_interval(grid, 'mean_accuracy', '.1%')}, "
+                f"Mean {grid.metric} {with_interval(grid, 'mean_score', '.1%')}, "
                 f"mean index {with_interval(grid, 'mean_index', '.3f')}, "
-                f"worst {about(worst)}{worst['index']:.3f} ({cell_name(worst)})."
+                f"worst {about(worst)}{worst.index:.3f} ({worst.name})."
             )
-            if len(grid["groups"]) > 1:
+            if grid.groups and len(grid.groups) > 1:
                 means = ", ".join(
-                    f"{name} {about(grid)}{each['mean_index']:.3f}" for name, each in grid["groups"].items()
+                    f"{name} {about(grid)}{each.mean_index:.3f}" for name, each in grid.groups.items()
                 )
                 lines.append(f"Mean index by group: {means}.")
-        if changes := [each["baseline"] for each in (grid, *self.cells.values()) if each["baseline"]]:
+        if changes := [each.baseline for each in (grid, *self.cells.values()) if each.baseline]:
             lines.append(
-                f"Against the baseline, on {min(each['images'] for each in changes):,} images in "
-                f"both, the largest drop is {100 * max(0, *(each['drop'] for each in changes)):.1f} points."
+                f"Against the baseline, on {min(each.images for each in changes):,} images in "
+                f"both, the largest drop is {100 * max(0, *(each.drop for each in changes)):.1f} points."
             )
-        if grid["mce"] is not None:
-            relative = number(grid["relative_mce"], ".1f")
+        if grid.mce is not None:
+            relative = number(grid.relative_mce, ".1f")
             lines.append(
-                f"mCE {about(grid)}{grid['mce']:.1f}, relative mCE {about(grid)}{relative}, "
-                f"against {grid['mce_reference']}."
+                f"mCE {about(grid)}{grid.mce:.1f}, relative mCE {about(grid)}{relative}, "
+                f"against {grid.mce_reference}."
             )
         return lines
 
 
-def grid_views(document: Record) -> list[GridView]:
+def grid_views(document: Document) -> list[GridView]:
     """A study with pollution, or with many trainings, is told by its means, so those have no views."""
-    subjects, averaged = subjects_of(document), set[str]()
-    for study in document.get("studies", []):
-        members = [member["subject"] for member in study["members"]]
-        if study["trainings"] > 12 or any(
-            subjects[each]["training"]["recipe"]["pollution"] for each in members
-        ):
+    averaged = set[str]()
+    for study in document.studies:
+        members = [member.subject for member in study.members]
+        if study.trainings > 12 or any(document.subject[each].is_polluted for each in members):
             averaged |= set(members)
-    cells = {cell["id"]: cell for cell in document["cells"]}
+    cells = {cell.id: cell for cell in document.cells}
     return [
         GridView(
             grid,
-            subjects[grid["subject"]],
-            {(c["corruption"], c["severity"]): cells[c["id"]] for c in grid["declared"] if c["id"] in cells},
+            document.subject[grid.subject],
+            {(c.corruption, c.severity): cells[c.id] for c in grid.declared if c.id in cells},
         )
-        for grid in document["grids"]
-        if grid["subject"] not in averaged
+        for grid in document.grids
+        if grid.subject not in averaged
     ]
 
 
-def verdict_sentences(document: Record) -> list[str]:
-    counts = Counter(test["outcome"] for test in document["tests"])
+def verdict_sentences(document: Document) -> list[str]:
+    counts = Counter(test.outcome for test in document.tests)
     tally = ", ".join(f"{count} {outcome}" for outcome, count in sorted(counts.items()))
     lines = [f"Gate tests: {tally}." if tally else "No gate test judged these figures."]
-    if document["partial"]:
-        lines.append(f"Partial run: {'; '.join(document['partial_reasons'])}.")
+    if document.partial:
+        lines.append(f"Partial run: {'; '.join(document.partial_reasons)}.")
     if counts["measured"]:
         lines.append("A test that only measured has no bound and no assert.")
-    if document.get("saved"):
+    if document.saved:
         lines.append("The figures were saved as the baseline, so nothing was compared with one.")
-    if cells := document.get("uncompared"):
+    if cells := document.uncompared:
         lines.append(f"No test compared {len(cells)} of the baseline's cells: {listing(cells, 5, '; ')}.")
-    return [*lines, *document["errors"]]
+    return [*lines, *document.errors]
 
 
-def with_interval(record: Record, figure: str, style: str) -> str:
-    if record[figure] is None:
+def with_interval(record: Figures | GridRecord, name: str, style: str) -> str:
+    if (value := getattr(record, name)) is None:
         return "n/a"
-    low, high = record[f"{figure}_interval"]
-    return f"{about(record)}{record[figure]:{style}} ({low:{style}} to {high:{style}})"
+    low, high = getattr(record, f"{name}_interval")
+    return f"{about(record)}{value:{style}} ({low:{style}} to {high:{style}})"
 
 
-def figure(record: Record, name: str, style: str, ranged: bool = False) -> Entry:
-    if record[name] is None:
+def figure(record: Figures | GridRecord, name: str, style: str, ranged: bool = False) -> Entry:
+    if (value := getattr(record, name, None)) is None:
         return Entry("n/a")
-    return Entry(
-        with_interval(record, name, style) if ranged else f"{about(record)}{record[name]:{style}}",
-        record[name],
-    )
-
-
-def cell_name(cell: Record) -> str:
-    return f"{cell['corruption']}-{cell['severity']}"
+    return Entry(with_interval(record, name, style) if ranged else f"{about(record)}{value:{style}}", value)
 
 
 def one_line(text: str) -> str:
@@ -158,9 +156,9 @@ def shortened(text: str, most: int) -> str:
     return text if len(text) <= most else f"{text[: most // 2]}…{text[-((most - 1) // 2) :]}"
 
 
-def about(record: Record) -> str:
+def about(record: Figures | GridRecord) -> str:
     """The mark of a figure from only some of the images."""
-    return "~" if record.get("estimate") or record.get("estimated_from") else ""
+    return "~" if record.estimate else ""
 
 
 def number(value: float | None, style: str) -> str:

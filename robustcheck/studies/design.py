@@ -11,7 +11,7 @@ from robustcheck.corruptions.suites import Suite
 from robustcheck.corruptions.treatment import Treatment
 from robustcheck.errors import RobustcheckError, unknown
 from robustcheck.evaluation.grid import Grid, declare_grid
-from robustcheck.reporting.paper import reading_name
+from robustcheck.studies.sweeps import reading_name
 from robustcheck.training.recipe import Pollution, Recipe, Share, find_recipe
 from robustcheck.training.tables import Count, Table, read_table, shipped_or_own
 
@@ -108,10 +108,10 @@ def _design(name: str, study: Study, root: Path) -> Design:
                     f"The recipe {title} has a [pollution] of its own, and a study sets that."
                 )
             clean = base.model_copy(update={"seed": base.seed + seed})
-            ending = f" seed {clean.seed}" * (study.seeds > 1)
+            ending = f" seed {clean.seed}" if study.seeds > 1 else ""
             trainings.append(
                 Training(
-                    f"{title}{' clean' * bool(shares)}{ending}",
+                    f"{title}{' clean' if shares else ''}{ending}",
                     title,
                     clean,
                     grid,
@@ -143,7 +143,9 @@ def _readings(study: Study, title: str, suite: Suite) -> tuple[tuple[str, Treatm
             treatment = replace(
                 cell, parameters=cell.corruption.parameters(cell.parameters | reading.parameters)
             )
-            found.append((reading_name(figure.model_dump(), reading.title), treatment, reading.enlarged))
+            found.append(
+                (reading_name(figure.corruption, figure.severity, reading.title), treatment, reading.enlarged)
+            )
     return tuple(found)
 
 

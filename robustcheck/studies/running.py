@@ -6,24 +6,29 @@ from functools import cached_property
 from robustcheck.data.imageset import ImageSet
 from robustcheck.digests import digest
 from robustcheck.errors import RobustcheckError, listing
-from robustcheck.evaluation.run import Run
+from robustcheck.gates.evaluator import Evaluator
 from robustcheck.progress import duration
-from robustcheck.reporting.results import IMAGE_FACTS, Record, Results
-from robustcheck.reporting.sweeps import Dose, Sweep, sweeps
+from robustcheck.results.assembling import Results
+from robustcheck.results.schema import (
+    Entry,
+    Member,
+    StudyRecord,
+)
 from robustcheck.studies.design import Design, Training
 from robustcheck.studies.measuring import measure_here, measure_on
+from robustcheck.studies.sweeps import Dose, Sweep, sweeps
 
 
 class StudyRun:
     """It trains and evaluates whatever is missing when the first figure is read."""
 
-    def __init__(self, run: Run, design: Design) -> None:
+    def __init__(self, run: Evaluator, design: Design) -> None:
         self.name = design.name
         self.trainings = len(design.trainings)
         self._run = run
         self._design = design
         # Only these records outlive each model, so hundreds of trainings fit in memory.
-        self.entries: list[Record] = []
+        self.entries: list[Entry] = []
 
     def __repr__(self) -> str:
         return f"<study {self.name}>"
@@ -35,19 +40,19 @@ class StudyRun:
         images = self._images
         for title, recipe in {each.title: each.recipe for each in self._design.trainings}.items():
             zoo.checkpoint(title, recipe)
-            zoo.require_unseen(title, recipe.data, images, self._run.workshop.noted)
+            zoo.require_unseen(title, recipe.data, images, self._run.noted)
         for name, title, recipe, *_ in self._design.trainings:
             if not zoo.checkpoint(title, recipe).exists():
                 if title not in by_recipe:
-                    by_recipe[title] = zoo.estimate_seconds(name, recipe, self._run.workshop.device)
+                    by_recipe[title] = zoo.estimate_seconds(name, recipe, self._run.device)
                 costs[name] = by_recipe[title]
-        cluster = self._run.workshop.cluster
+        cluster = self._run.cluster
         at_once = max(1, min(len(costs), cluster.slots if cluster else 1))
         return {name: seconds / at_once for name, seconds in costs.items()}
 
     @property
     def plan(self) -> str:
-        start = f"Study {self.name} has {self.trainings} training{'s' * (self.trainings > 1)}"
+        start = f"Study {self.name} has {self.trainings} training{'s' if self.trainings > 1 else ''}"
         if not self._costs:
             return f"{start}, all in the cache."
         return f"{start}, {len(self._costs)} still to do: about {duration(sum(self._costs.values()))}."
@@ -59,12 +64,10 @@ class StudyRun:
         if run.settings.results is None:
             run.settings.say(self.plan)
             left = {each.name: self._costs[each.name] for each in remaining if each.name in self._costs}
-        run.workshop.progress.expect_more(
-            sum(1 + len(each.grid.points) + len(each.readings) for each in remaining)
-        )
+        run.progress.expect_more(sum(1 + len(each.grid.points) + len(each.readings) for each in remaining))
         entries = (
             measure_on(cluster, run, remaining, self._images)
-            if (cluster := run.workshop.cluster)
+            if (cluster := run.cluster)
             else measure_here(run, remaining, self._images)
         )
         expected, started = 0.0, time.monotonic()
@@ -78,21 +81,16 @@ class StudyRun:
                 expected += left.pop(training.name)
             self.entries.append(self._as_member(training, next(entries)))
 
-    def _as_member(self, training: Training, entry: Record) -> Record:
-        study = self._design.study
-        (subject,) = entry["subjects"] = [dict(each) for each in entry["subjects"]]
+    def _as_member(self, training: Training, entry: Entry) -> Entry:
+        study, (subject,) = self._design.study, entry.subjects
         if self.entries:
-            subject.update(dict.fromkeys(IMAGE_FACTS), images_as=self.entries[0]["subjects"][0]["id"])
+            subject.images_as = self.entries[0].subjects[0].id
+            subject.image_ids, subject.image_keys, subject.labels = [], [], []
         about = study.model_dump(include={"paper", "paper_images", "differences", "published"})
+        members = [Member(subject=subject.id, recipe=training.title)]
         identity = digest(self.name, study.model_dump())
-        entry["studies"] = [{"id": identity, "name": self.name, "trainings": self.trainings, **about}]
-        entry["members"] = [
-            {
-                "id": digest(identity, subject["id"]),
-                "study": identity,
-                "subject": subject["id"],
-                "recipe": training.title,
-            }
+        entry.studies = [
+            StudyRecord(id=identity, name=self.name, trainings=self.trainings, members=members, **about)
         ]
         return entry
 
@@ -108,11 +106,11 @@ class StudyRun:
         for entry in self.entries:
             results.add(entry)
         document = results.document()
-        for subject in document["subjects"]:
+        for subject in document.subjects:
             # A model that heavy pollution ruined is a finding. A clean one at chance is a broken study.
-            if subject["index_refused"] and not subject["training"]["recipe"]["pollution"]:
-                raise RobustcheckError(f"{subject['model']} has learnt nothing: {subject['index_refused']}")
-        return sweeps(document, document["studies"][0])
+            if subject.index_refused and not subject.is_polluted:
+                raise RobustcheckError(f"{subject.model} has learnt nothing: {subject.index_refused}")
+        return sweeps(document, document.studies[0])
 
     def sweep(self, corruption: str, severity: int | None = None, recipe: str | None = None) -> Sweep:
         """Leave out `severity` or `recipe` where the study has only one."""

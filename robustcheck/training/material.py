@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from robustcheck.data.imageset import ImageSet
-from robustcheck.data.store import SIZE_ADVICE, ImageStore, Pixels
+from robustcheck.data.store import SIZE_SETTING, ImageStore, Pixels
 from robustcheck.errors import RobustcheckError
 from robustcheck.models.preprocessing import Preprocessing, pair
 from robustcheck.training.pollution import Polluter
@@ -66,14 +66,15 @@ class Material:
         self._framed = Preprocessing(input_size=pair(recipe.input_size) if recipe.input_size else None)
         self._is_held_out = _validation_mask(data, recipe)
         if (count := int((~self._is_held_out).sum())) < 2:
-            beside = f" beside the {len(data) - count} for validation" * bool(recipe.validation)
+            beside = f" beside the {len(data) - count} for validation" if recipe.validation else ""
             raise RobustcheckError(
                 f"{name} needs at least 2 training images, and {data.name} has {count}{beside}."
             )
         try:
             self._pixels = store.at_working_size(self._framed.framing)
         except RobustcheckError as error:
-            problem = str(error).replace(SIZE_ADVICE, "Set input_size in the recipe.")
+            problem = f"The images of {data.name} differ in size. Set input_size in the recipe."
+            problem = problem if SIZE_SETTING in error.message.parts else str(error)
             raise RobustcheckError(f"Cannot train {name}: {problem}") from None
         self.classes = data.classes or [str(label) for label in range(data.labels.max() + 1)]
         self.input_size = self._framed.input_size or pair(self._pixels.shape[2:])

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from robustcheck.models import winograd
 from robustcheck.models.feeding import lane_pool
+from robustcheck.models.standins import winograd
 
 
 @contextmanager

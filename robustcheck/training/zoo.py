@@ -8,8 +8,6 @@ from typing import Any
 import torch
 from filelock import FileLock, Timeout
 
-from robustcheck.cluster.connection import Cluster, Ref
-from robustcheck.cluster.packing import Parcel
 from robustcheck.corruptions.treatment import Treatment
 from robustcheck.data.imageset import ImageSet
 from robustcheck.data.leaks import seen_in_training
@@ -20,7 +18,6 @@ from robustcheck.digests import digest
 from robustcheck.errors import RobustcheckError, listing
 from robustcheck.files import remove_drafts, write_atomically
 from robustcheck.models.loaded import LoadedModel
-from robustcheck.scratch import scratch_folder
 from robustcheck.settings import Settings, cache_error
 from robustcheck.training import trainer
 from robustcheck.training.recipe import Recipe
@@ -31,10 +28,11 @@ from robustcheck.usercode import code_digest
 class Zoo:
     """Opens and decodes each set of training images once, however many recipes use it."""
 
-    def __init__(self, settings: Settings, cluster: Cluster | None = None) -> None:
-        self._settings = settings
-        self._cluster = cluster
-        self._sent: dict[str, Ref] = {}
+    def __init__(
+        self, settings: Settings, turn: Callable[[torch.device], AbstractContextManager[object]] = nullcontext
+    ) -> None:
+        """`turn` is entered around each training, for processes that share the device."""
+        self._settings, self._turn = settings, turn
         self._stores: dict[str, ImageStore] = {}
         self._leaks: dict[tuple[str, str], list[int]] = {}
 
@@ -77,25 +75,13 @@ class Zoo:
         )
         return self._settings.cache_folder("checkpoints") / f"{title}-{key}.safetensors"
 
-    def sent(self, data: str) -> Ref:
-        """The training images, on the cluster."""
-        assert self._cluster is not None
-        if data not in self._sent:
-            self._sent[data] = self._cluster.pack(ImageStore(self._store(data).data))
-        return self._sent[data]
-
-    def _remotely(self, cluster: Cluster, task: Callable[..., Any], name: str, recipe: Recipe) -> Any:
-        pollution = [each.treatment for each in recipe.pollution]
-        return cluster.result(cluster.submit(task, [self.sent(recipe.data)], pollution, name, recipe))
-
     def estimate_seconds(self, name: str, recipe: Recipe, device: torch.device) -> float:
-        if self._cluster:
-            return float(self._remotely(self._cluster, _estimate_on_node, name, recipe))
         with self._turn(device):
             return trainer.estimate_seconds(name, recipe, self._store(recipe.data), device)
 
-    def _turn(self, device: torch.device) -> AbstractContextManager[None]:
-        return crew.alone_on(device) if (crew := self._settings.crew) else nullcontext()
+    def _trained(self, name: str, recipe: Recipe, device: torch.device, state_file: Path) -> bytes:
+        with self._turn(device), self._settings.console():
+            return checkpoint_of(trainer.train(name, recipe, self._store(recipe.data), device, state_file))
 
     def keep(self, title: str, recipe: Recipe, content: bytes) -> None:
         path = self.checkpoint(title, recipe)
@@ -115,14 +101,7 @@ class Zoo:
                 # Another process may have trained it while this one waited.
                 if load_trained(name, path):
                     return
-                if self._cluster:
-                    self._settings.say(f"Training {name} on Ray.")
-                    content = self._remotely(self._cluster, train_on_node, name, recipe)
-                else:
-                    with self._turn(device), self._settings.console():
-                        model = trainer.train(name, recipe, self._store(recipe.data), device, state_file)
-                    content = checkpoint_of(model)
-                self.keep(title, recipe, content)
+                self.keep(title, recipe, self._trained(name, recipe, device, state_file))
                 state_file.unlink(missing_ok=True)
                 remove_drafts(path.parent, f"*{path.stem[-16:]}.*")
         except Timeout:
@@ -141,18 +120,6 @@ class Zoo:
                 f"{path} was damaged as it was written. Check the disk that holds the cache."
             )
         return model
-
-
-def train_on_node(device: torch.device, store: Parcel, pollution: object, name: str, recipe: Recipe) -> bytes:
-    """`pollution` is sent so that the node knows a user's corruptions."""
-    with scratch_folder() as folder:
-        return checkpoint_of(trainer.train(name, recipe, store.open(), device, Path(folder, "state")))
-
-
-def _estimate_on_node(
-    device: torch.device, store: Parcel, pollution: object, name: str, recipe: Recipe
-) -> float:
-    return trainer.estimate_seconds(name, recipe, store.open(), device)
 
 
 def _identity(treatment: Treatment) -> str:

@@ -14,7 +14,7 @@ from PIL import Image
 import robustcheck
 from robustcheck.data.imageset import ImageSet
 from robustcheck.evaluation import cache
-from robustcheck.evaluation.run import Run
+from robustcheck.gates.evaluator import Evaluator
 from robustcheck.settings import Settings
 from tests import toys
 from tests.toys import CLASSES, NOISE, Pure, Tint, images_run, refused, tint, tinted, write_folders
@@ -182,7 +182,7 @@ def test_a_function_and_a_corruption_of_the_users_run_again(first):
 def test_a_change_during_a_run_is_not_filed_under_the_old_model(project, monkeypatch, how):
     write_folders(project / "val")
     module = Pure()
-    subject = Run(Settings(project, device="cpu")).subject(tint(module), "val")
+    subject = Evaluator(Settings(project, device="cpu")).subject(tint(module), "val")
     assert subject.clean.accuracy == 1
     noise = robustcheck.corruptions.treatment.Treatment.of("gaussian_noise", 0.01)
     with monkeypatch.context() as patch:
@@ -195,7 +195,7 @@ def test_a_change_during_a_run_is_not_filed_under_the_old_model(project, monkeyp
 
 
 def test_an_image_that_changes_during_a_run_is_refused(first, project):
-    subject = Run(Settings(project, device="cpu")).subject(tint(Pure()), "val")
+    subject = Evaluator(Settings(project, device="cpu")).subject(tint(Pure()), "val")
     assert subject.clean.accuracy == 1
     repaint(project, None)
     with refused("000.png .it changed during the run"):
@@ -311,8 +311,8 @@ def test_a_killed_run_resumes_within_its_pass(project, pytestconfig):
 def test_a_change_during_a_run_meets_no_outcome_of_the_old_model(first, project, monkeypatch, how):
     module = Pure()
     module.order = [0, 1, 2]
-    subject = Run(Settings(project, device="cpu")).subject(tint(module), "val")
-    assert (subject.clean.accuracy, subject.passes.images_run) == (1, 0)
+    subject = Evaluator(Settings(project, device="cpu")).subject(tint(module), "val")
+    assert (subject.clean.accuracy, subject.passes.scorer.images_run) == (1, 0)
     if how == "global":
         monkeypatch.setattr(toys, "SHIFT", [100.0, 0.0, 0.0])
     elif how == "list":
@@ -322,7 +322,7 @@ def test_a_change_during_a_run_meets_no_outcome_of_the_old_model(first, project,
     else:
         module.gain.data[0] = 1000
     subject.measure(robustcheck.corruptions.treatment.Treatment.of("gaussian_noise", 0.01))
-    assert subject.passes.images_run == 60
+    assert subject.passes.scorer.images_run == 60
 
 
 class Squeezing(Pure):
@@ -356,8 +356,8 @@ def test_a_way_that_only_large_batches_take_meets_no_stale_outcome(monkeypatch):
 
 def test_cached_outcomes_are_not_mixed_with_those_of_a_module_that_left_its_trace(project, monkeypatch):
     run(tint(Chunking()), tinted())
-    subject = Run(Settings(project, device="cpu")).subject(tint(Chunking()), tinted())
-    assert (subject.clean.accuracy, subject.passes.images_run) == (1, 0)
+    subject = Evaluator(Settings(project, device="cpu")).subject(tint(Chunking()), tinted())
+    assert (subject.clean.accuracy, subject.passes.scorer.images_run) == (1, 0)
     monkeypatch.setenv("SCALE", "-1")
     with refused("no longer does what it did when it was traced"):
         subject.measure(robustcheck.corruptions.treatment.Treatment.of("dimming", 0.1))

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 import robustcheck
-from robustcheck.evaluation.breaking import LADDERS
+from robustcheck.gates.breaking import LADDERS
 from tests.toys import Then, Tint, first_cell, refused, tint, tinted, write_folders
 
 

@@ -2,14 +2,14 @@ import numpy as np
 
 import robustcheck
 from robustcheck.corruptions.treatment import Treatment
-from robustcheck.evaluation.run import Run
+from robustcheck.gates.evaluator import Evaluator
 from robustcheck.settings import Settings
 from tests.toys import NOISE, Tint, first_cell, tint, tinted
 
 
 def test_a_pass_can_be_extended_without_repeating_an_image(project):
     module = Tint()
-    subject = Run(Settings(project)).subject(tint(module), tinted())
+    subject = Evaluator(Settings(project)).subject(tint(module), tinted())
     assert subject.clean.images == module.seen == 60
     noise = Treatment.of("gaussian_noise", 0.5)
     assert [subject.measure(noise, count).images for count in (20, 10, None)] == [20, 10, 60]

@@ -13,7 +13,8 @@ from PIL import Image
 import robustcheck
 from robustcheck import Model
 from robustcheck.cli import main
-from robustcheck.models import running, standins
+from robustcheck.models import running
+from robustcheck.models.standins import choosing
 from robustcheck.settings import Settings
 from robustcheck.training.recipe import Recipe
 from robustcheck.training.zoo import Zoo
@@ -47,7 +48,7 @@ class TwoHeads(Pure):
 @pytest.mark.parametrize("branch", BRANCHES)
 def test_a_branch_on_values_gets_no_shortcut(monkeypatch, branch):
     monkeypatch.setattr(running, "PAYING_SECONDS", 0)
-    monkeypatch.setattr(standins, "_seconds", lambda *_: 0)
+    monkeypatch.setattr(choosing, "_seconds", lambda *_: 0)
     for sign, accuracy in ((1, 1), (1, 1), (-1, 0)):
         document = robustcheck.evaluate(
             [tint(TwoHeads(branch, sign))], tinted(), DARK, device="cpu"
@@ -139,9 +140,9 @@ def test_a_function_runs_its_module_in_eval_mode_and_sees_it_change(around):
     cell = first_cell(Model(predict=around(module), classes=CLASSES, mean=0, std=1))
     assert (cell.clean_accuracy, cell.accuracy) == (1, 1)
     assert (module[2].training, int(module[1].num_batches_tracked)) == (True, 0)
-    assert not cell.subject.passes.model_changed()
+    assert not cell.subject.passes.scorer.model_changed()
     module[0].gain.data.neg_()
-    assert cell.subject.passes.model_changed()
+    assert cell.subject.passes.scorer.model_changed()
 
 
 def test_a_module_that_is_built_for_each_call_is_in_eval_mode_too():

@@ -8,7 +8,7 @@ from scipy.stats import hypergeom
 
 import robustcheck
 from robustcheck.data.imageset import ImageSet
-from robustcheck.gates import early
+from robustcheck.stats import sequential
 from tests.toys import NOISE, Tint, images_run, tint, tinted
 
 GRID = {"models": "[tint(Pure())]", "data": "'many.npz'", "suite": "{'gaussian_noise': [0.01, 0.2, 0.5]}"}
@@ -24,22 +24,22 @@ def test_a_range_is_the_exact_hypergeometric_one(among, seen_share, found_share,
         hypergeom.sf(found - 1, among, totals, seen), hypergeom.cdf(found, among, totals, seen)
     )
     kept = totals[chances >= tail]
-    assert early.count_range(found, seen, among, tail) == (kept[0], kept[-1])
+    assert sequential.count_range(found, seen, among, tail) == (kept[0], kept[-1])
 
 
 @pytest.mark.parametrize("hits", [30, 500, 990])
 def test_the_exact_chance_that_any_range_misses_is_within_its_share(hits):
-    allowance, missed = early.Allowance(cells=1), 0
-    for size in early.looks(1000):
+    error_budget, missed = sequential.ErrorBudget(cells=1), 0
+    for size in sequential.looks(1000):
         for found in range(max(0, size - 1000 + hits), min(size, hits) + 1):
-            low, high = allowance.range("cell", found, size, 1000, 1000)
+            low, high = error_budget.range("cell", found, size, 1000, 1000)
             missed += (not low <= hits <= high) * hypergeom.pmf(found, 1000, hits, size)
-    assert 0 < missed <= early.ERROR / 3
+    assert 0 < missed <= sequential.ERROR / 3
 
 
 def test_counts_beyond_the_plan_get_only_what_is_certain():
-    allowance = early.Allowance(cells=1)
-    ranges = [allowance.range(name, 50, 100, 1000, 1000) for name in "abcda"]
+    error_budget = sequential.ErrorBudget(cells=1)
+    ranges = [error_budget.range(name, 50, 100, 1000, 1000) for name in "abcda"]
     assert ranges[3] == (50, 950) != ranges[4] == ranges[0]
 
 

@@ -8,10 +8,8 @@ from hypothesis import strategies as st
 import robustcheck
 from robustcheck.data.labels import Labels
 from robustcheck.gates import balance
-from robustcheck.gates.metrics import Metrics
 from robustcheck.gates.order import better_order, class_list
-from robustcheck.gates.outcomes import Outcomes
-from tests.toys import NOISE, Then, first_cell, images_run, refused, tint, tinted
+from tests.toys import NOISE, Then, answered, first_cell, images_run, refused, tint, tinted
 
 # It takes blue for red on dark images.
 BLUE_BLIND = Then(lambda scores: scores - scores.new_tensor([0, 0, 9]) * (scores.sum(1, keepdim=True) < 9))
@@ -27,7 +25,7 @@ def uneven(count=600, blue=20):
 def measured(targets, answers, width):
     present = np.unique(targets)
     labels = Labels(targets, [*map(str, range(width))], present, [*map(str, present)], True)
-    return Metrics(Outcomes(answers, answers, answers, answers), labels), labels
+    return answered(targets, answers, labels.names), labels
 
 
 @pytest.mark.parametrize("quick", [False, True])

@@ -6,7 +6,7 @@ from scipy.stats import binomtest
 from sklearn.metrics import balanced_accuracy_score, top_k_accuracy_score
 
 import robustcheck
-from robustcheck.gates.intervals import Paired, proportion_interval
+from robustcheck.stats.intervals import Paired, proportion_interval
 from tests.toys import Then, first_cell, refused, tint, tinted
 
 NOISY = {"gaussian_noise": [0.1]}

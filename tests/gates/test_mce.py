@@ -1,10 +1,11 @@
+from collections import namedtuple
 from statistics import mean
 
 import pytest
 import torch
 
 import robustcheck
-from robustcheck.gates.mce import ALEXNET_ERRORS, Comparison, Reference, alexnet, mean_corruption_error
+from robustcheck.gates.mce import ALEXNET_ERRORS, Reference, alexnet, mean_corruption_error
 from tests.toys import Then, refused, tint, tinted, write_folders
 
 # RobustBench's errors on 5,000 ImageNet-C images, summed over the five severities.
@@ -45,13 +46,16 @@ ALEXNET = {
 SUITE = {"gaussian_noise": [0.2, 0.4], "salt_and_pepper": [0.5]}
 
 
+Comparison = namedtuple("Comparison", "corruption accuracy clean_score reference")
+
+
 def test_robustbenchs_resnet50():
     cells = [
         Comparison(name, 1 - RESNET50[name] / 5, 0, Reference("alexnet", 1 - ALEXNET[name] / 5, 0))
         for name in RESNET50
     ]
     assert round(100 * mean(cell.accuracy for cell in cells), 2) == 39.48
-    assert round(mean_corruption_error(cells), 2) == 76.38
+    assert round(mean_corruption_error(cells, [cell.accuracy for cell in cells]), 2) == 76.38
 
 
 def test_alexnets_table_is_near_robustbenchs_run_of_it():
@@ -63,8 +67,10 @@ def test_relative_mce_takes_off_each_clean_error():
         Comparison("fog", 0.6, 0.8, Reference("r", 0.1, 0.5)),
         Comparison("fog", 0.4, 0.8, Reference("r", 0.1, 0.5)),
     ]
-    assert mean_corruption_error(cells) == pytest.approx(100 * 1.0 / 1.8)
-    assert mean_corruption_error(cells, relative=True) == pytest.approx(100 * 0.6 / 0.8)
+    assert mean_corruption_error(cells, [cell.accuracy for cell in cells]) == pytest.approx(100 * 1.0 / 1.8)
+    assert mean_corruption_error(cells, [cell.accuracy for cell in cells], relative=True) == pytest.approx(
+        100 * 0.6 / 0.8
+    )
 
 
 def weak():

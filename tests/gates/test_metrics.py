@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pytest
 import torch
@@ -7,17 +9,14 @@ from scipy.stats import binomtest
 from sklearn import metrics as reference
 
 import robustcheck
-from robustcheck.data.labels import Labels
 from robustcheck.gates.chance import chance_p_value
-from robustcheck.gates.metrics import Metrics, degradation_rate
-from robustcheck.gates.outcomes import Outcomes
-from tests.toys import CLASSES, Then, Tint, first_cell, refused, tint, tinted, write_folders
+from robustcheck.gates.measurement import figure_from_hits
+from robustcheck.tasks.classification import METRICS
+from tests.toys import CLASSES, Then, Tint, answered, first_cell, refused, tint, tinted, write_folders
 
 
 def measured(targets, predicted):
-    zeros = np.zeros(len(targets), np.float32)
-    labels = Labels(np.asarray(targets), list("abcdefghij"), np.unique(targets))
-    return Metrics(Outcomes(np.asarray(predicted), zeros, zeros, zeros), labels)
+    return answered(targets, predicted, list("abcdefghij"))
 
 
 def test_a_cells_figures_match_a_plain_computation():
@@ -49,8 +48,12 @@ def test_precision_recall_and_f1_match_scikit_learn(pairs):
 
 def test_the_architecture_studys_degradation_rates():
     # Palse and Kumbhar's accuracies, in tenths of a percent.
-    rates = [degradation_rate(hits, 914) for hits in (702, 785, 759)]
-    rates += [degradation_rate(hits, 921) for hits in (748, 823, 796)]
+    rates = [
+        figure_from_hits("degradation", hits, measured([0] * 914, [0] * 914)) for hits in (702, 785, 759)
+    ]
+    rates += [
+        figure_from_hits("degradation", hits, measured([0] * 921, [0] * 921)) for hits in (748, 823, 796)
+    ]
     assert [round(rate, 1) for rate in rates] == [23.2, 14.1, 17.0, 18.8, 10.6, 13.6]
 
 
@@ -92,3 +95,22 @@ def test_one_class_gets_no_index():
     images, labels = tinted()
     with refused("The data has one class"):
         first_cell(data=(images[::3], labels[::3])).check(max_degradation=50)
+
+
+def test_a_new_metric_is_one_function(project, monkeypatch):
+    """It gets an interval, and reaches the results, both tables and a run that judges those results."""
+
+    def mean_rank(outcomes):
+        return outcomes.columns["rank"].mean()
+
+    monkeypatch.setitem(METRICS, "mean_rank", None)
+    METRICS.add("Mean rank")(mean_rank)
+    cell = first_cell(suite={"gaussian_noise": [0.5]}, report="out").corrupted
+    low, high = cell.interval("mean_rank")
+    assert 0 < low < (expected := cell.columns["rank"].mean()) < high < 2
+    assert high - low == pytest.approx(3.92 * cell.columns["rank"].std() / 60**0.5, rel=0.15)
+    assert json.loads((project / "out/results.json").read_text())["cells"][0]["mean_rank"] == expected
+    assert "| Calibration | Mean rank |" in (project / "out/report.md").read_text("utf-8")
+    header, row = (project / "out/results.csv").read_text("utf-8").splitlines()
+    assert (header.rpartition(",")[2], float(row.rpartition(",")[2])) == ("mean_rank", expected)
+    assert first_cell(suite={"gaussian_noise": [0.5]}, results="out").corrupted.mean_rank == expected

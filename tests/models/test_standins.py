@@ -9,9 +9,10 @@ import torch
 
 import robustcheck
 from robustcheck import progress
-from robustcheck.models import running, standins
+from robustcheck.models import running
 from robustcheck.models.feeding import ahead
 from robustcheck.models.outputs import near_ties
+from robustcheck.models.standins import choosing
 from tests.toys import NOISE, Pure, Tint, first_cell, needs_gpu, refused, tint, tinted
 
 
@@ -27,7 +28,7 @@ def forms(evaluation):
 
 def assert_same(one, other):
     for first, second in zip(one.cells, other.cells, strict=True):
-        assert np.array_equal(first.corrupted.outcomes.predicted, second.corrupted.outcomes.predicted)
+        assert np.array_equal(first.corrupted.columns["predicted"], second.corrupted.columns["predicted"])
         assert first.loss == pytest.approx(second.loss, rel=1e-4)
 
 
@@ -37,10 +38,10 @@ def eager(monkeypatch):
 
     def start(**builders):
         monkeypatch.setattr(running, "PAYING_SECONDS", 0)
-        monkeypatch.setattr(standins, "_seconds", lambda *_: 0)
+        monkeypatch.setattr(choosing, "_seconds", lambda *_: 0)
         for name in ("_fused", "_exported"):
             if builders.get(name) is not True:
-                monkeypatch.setattr(standins, name, builders.get(name, lambda *_: None))
+                monkeypatch.setattr(choosing, name, builders.get(name, lambda *_: None))
 
     return start
 
@@ -68,7 +69,7 @@ def test_a_stand_in_gives_the_modules_outcomes(eager, architecture, size, builde
 
 
 def faulty(fault):
-    return lambda module, *_: standins.StandIn("faulty", lambda images: fault(module(images), images))
+    return lambda module, *_: choosing.StandIn("faulty", lambda images: fault(module(images), images))
 
 
 @pytest.mark.parametrize(
@@ -82,8 +83,18 @@ def faulty(fault):
 )
 def test_one_that_disagrees_gives_way_to_the_module(eager, fault):
     plain = evaluate(Pure())
-    eager(_fused=faulty(fault))
-    assert_same(plain, evaluate(Pure()))
+    is_wrong = []
+
+    def noted(scores, images):
+        is_wrong.append(True)
+        found = fault(scores, images)
+        is_wrong[-1] = not torch.equal(found, scores)
+        return found
+
+    eager(_fused=faulty(noted))
+    assert_same(plain, fast := evaluate(Pure()))
+    assert any(is_wrong)
+    assert "module" in forms(fast)
 
 
 def test_rounding_cannot_change_an_answer(eager):
@@ -93,7 +104,7 @@ def test_rounding_cannot_change_an_answer(eager):
     eager(_fused=faulty(lambda scores, images: scores + torch.tensor([0, 0, 1e-5])))
     fast = evaluate(Pure(), (images, labels))
     assert forms(fast) == ["faulty"]
-    assert np.array_equal(plain.cells[0].clean.outcomes.predicted, fast.cells[0].clean.outcomes.predicted)
+    assert np.array_equal(plain.cells[0].clean.columns["predicted"], fast.cells[0].clean.columns["predicted"])
     assert_same(plain, fast)
 
 
@@ -101,7 +112,7 @@ def test_a_slower_one_is_not_taken_nor_any_for_a_module_with_state(eager, monkey
     eager(_fused=faulty(lambda scores, images: scores))
     assert forms(evaluate(module := Tint())) == ["module"]
     assert module.seen == 180
-    monkeypatch.setattr(standins, "_seconds", lambda *_: 60)
+    monkeypatch.setattr(choosing, "_seconds", lambda *_: 60)
     assert forms(evaluate(Pure())) == ["module"]
 
 
@@ -181,3 +192,17 @@ def test_a_tie_among_the_classes_that_may_answer_counts():
         [False] * 2,
         [True, False],
     )
+
+
+def test_the_exported_file_has_its_batch_norms_folded(monkeypatch):
+    """ONNX Runtime cannot fold them itself, and is then no faster than the module."""
+    onnx, kinds = pytest.importorskip("onnx"), []
+    pytest.importorskip("onnxruntime")
+    monkeypatch.setattr(
+        choosing,
+        "OnnxModel",
+        lambda path, *_: kinds.extend(n.op_type for n in onnx.load(path).graph.node) or Pure(),
+    )
+    layers = torch.nn.Conv2d(3, 3, 12, bias=False), torch.nn.BatchNorm2d(3), torch.nn.Flatten()
+    choosing._exported(torch.nn.Sequential(*layers).eval(), None, torch.rand(2, 3, 12, 12), 1)
+    assert ("Conv" in kinds, "BatchNormalization" in kinds) == (True, False)

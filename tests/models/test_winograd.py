@@ -3,8 +3,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from robustcheck.models import winograd
-from robustcheck.models.fusing import fused, staged
+from robustcheck.models.standins import winograd
+from robustcheck.models.standins.fusing import fused, staged
 from robustcheck.models.tracing import trace
 
 

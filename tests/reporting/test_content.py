@@ -10,12 +10,12 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import robustcheck
-from robustcheck.gates.intervals import index_gap_p_value
 from robustcheck.reporting import drawing, folder
+from robustcheck.reporting.comparison import comparisons
 from robustcheck.reporting.markdown import markdown_report, markdown_within
 from robustcheck.reporting.plots import plots
-from robustcheck.reporting.rivalry import rivalries
 from robustcheck.reporting.views import grid_views
+from robustcheck.stats.intervals import index_gap_p_value
 from tests.reporting.documents import measure
 from tests.toys import NOISE, Then, tint, tinted
 
@@ -68,7 +68,7 @@ def test_who_is_more_robust_where():
     suite = {"dimming": [0.8], "gaussian_noise": [0.01]}
     document = robustcheck.evaluate(
         [tint(Then(dark_blind), name="a"), tint(name="b")], tinted(), suite
-    ).to_dict()
+    ).document
     assert rows_after(markdown_report(document), "side by side") == [
         ["dimming", "b", "yes", "0.333", "**1.000**"],
         ["gaussian_noise", "tie", "no", "1.000", "1.000"],
@@ -78,11 +78,11 @@ def test_who_is_more_robust_where():
 
 def test_models_on_other_images_or_strengths_are_no_rivals():
     def views(name, data, suite):
-        return grid_views(robustcheck.evaluate([tint(name=name)], data, suite).to_dict())
+        return grid_views(robustcheck.evaluate([tint(name=name)], data, suite).document)
 
     first = views("a", tinted(), NOISE) + views("b", tinted(), NOISE)
     others = views("c", tinted(seed=1), NOISE) + views("d", tinted(), {"gaussian_noise": [0.01, 0.4]})
-    assert [len(each.views) for each in rivalries(first + others)] == [2, 1, 1]
+    assert [len(each.views) for each in comparisons(first + others)] == [2, 1, 1]
 
 
 @pytest.mark.parametrize("images", [40, 500])
@@ -122,7 +122,7 @@ def test_names_stay_text_in_every_format(project):
     ],
 )
 def test_a_spreadsheet_keeps_a_name_as_it_is(project, name, is_guarded):
-    document = robustcheck.evaluate([tint(name=name)], tinted(), NOISE).to_dict()
+    document = robustcheck.evaluate([tint(name=name)], tinted(), NOISE).document
     assert (
         folder.spreadsheet.csv_report(document)
         .splitlines()[1]
@@ -142,8 +142,8 @@ def large(_large):
         for cell in evaluation.summaries["model-9"].cells:
             with suppress(AssertionError):
                 cell.check(min_index=0.5)
-        _large.update(evaluation.to_dict())
-    return _large
+        _large["document"] = evaluation.document
+    return _large["document"]
 
 
 def test_a_large_report_stays_short_until_it_is_unfolded(large):
@@ -174,7 +174,7 @@ def test_the_job_summary_is_added_to_and_kept_within_its_limit(gate, monkeypatch
 
 def test_plots_hold_the_results_figures():
     evaluation = measure(classes=20, images=200)
-    found = {plot.file: plot for plot in plots(evaluation.to_dict())}
+    found = {plot.file: plot for plot in plots(evaluation.document)}
     cells = evaluation.summaries["model-1"].cells
     line = found["accuracy-1"].panels[1].lines[1]
     assert line.y == [100 * cells[0].clean_accuracy, *(100 * cell.accuracy for cell in cells[5:])]

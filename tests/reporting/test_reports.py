@@ -8,6 +8,7 @@ import pytest
 
 import robustcheck
 from robustcheck.reporting.markdown import markdown_report
+from robustcheck.results.file import read_results
 from tests.toys import NOISE, refused, tint, tinted, write_folders
 
 
@@ -15,7 +16,7 @@ def test_results_hold_every_figure_and_redraw_the_report(project):
     evaluation = robustcheck.evaluate([tint()], write_folders(project / "val"), NOISE, report="out")
     text = (project / "out/results.json").read_text("utf-8")
     results = json.loads(text)
-    assert (results["format"], results["verdict"], results["run"]["precision"]) == (1, "measured", "fp32")
+    assert (results["format"], results["verdict"], results["run"]["precision"]) == (2, "measured", "fp32")
     names = [
         "model",
         "corruption",
@@ -37,7 +38,7 @@ def test_results_hold_every_figure_and_redraw_the_report(project):
     ]
     assert re.sub(
         r"## Plots\n\n(!.*\n\n)+", "", (project / "out/report.md").read_text("utf-8")
-    ) == markdown_report(results)
+    ) == markdown_report(read_results(project / "out"))
     assert str(project) not in text
 
 

@@ -31,7 +31,7 @@ GATE = ["--robust-report=out", "--robust-save-baseline=base.json", "-p", "no:cac
 # Where a signal strikes: before that call of that function.
 MOMENTS = {
     "collection": ("robustcheck.evaluation.grid.find_suite", 1),
-    "evaluation": ("robustcheck.evaluation.passes.outcomes_of", 4),
+    "evaluation": ("robustcheck.tasks.classification.rows_of", 4),
     "training": ("robustcheck.training.trainer.augment", 15),
     "checkpoint": ("robustcheck.training.zoo.write_atomically", 1),
     "report": ("robustcheck.reporting.folder.html_report", 1),

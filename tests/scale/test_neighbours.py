@@ -37,7 +37,11 @@ def test_beside_cov_randomly_and_benchmark_with_warnings_as_errors(gate, monkeyp
 
 
 def test_last_failed_is_partial_until_a_whole_run(gate):
-    body = "import os\ndef test_cell(robustness): assert robustness.severity == 1 or os.path.exists('fixed')"
+    body = """
+    import os
+    def test_cell(robustness):
+        assert robustness.accuracy > 0 and (robustness.severity == 1 or os.path.exists('fixed'))
+    """
     gate.write(body).run().assert_outcomes(passed=2, failed=2)
     (gate.path / "fixed").touch()
     gate.run("--lf").assert_outcomes(passed=2)

@@ -11,7 +11,8 @@ import torch
 
 import robustcheck
 from robustcheck.cli import main
-from robustcheck.cluster import connection, node, packing, scoring
+from robustcheck.parallel import cluster as connection
+from robustcheck.parallel import node, packing, scoring
 from robustcheck.settings import Settings
 from tests import toys
 from tests.scale.grids import BODY, SUITE, assert_same

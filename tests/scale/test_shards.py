@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import robustcheck
 from robustcheck.cli import main
 from robustcheck.corruptions.registry import CORRUPTIONS
-from robustcheck.reporting.merging import merge, missing_cells
+from robustcheck.results.merging import merge, missing_cells
 from tests.scale.grids import BODY, MODELS, SUITE, assert_same
 from tests.studies.test_studies import NO_GRID, write
 from tests.toys import CLASSES, NOISE, Pure, images_run, refused, tint, tinted, write_folders
@@ -215,16 +215,18 @@ def test_a_study_is_judged_from_its_results(gate):
 
 @pytest.fixture(scope="module")
 def whole():
-    return robustcheck.evaluate([tint()], tinted(), "sensor", cache=False).to_dict()
+    return robustcheck.evaluate([tint()], tinted(), "sensor", cache=False).document
 
 
 @settings(max_examples=15)
 @given(shards=st.lists(st.sets(st.integers(0, 8), min_size=1), min_size=1, max_size=4))
 def test_any_split_gives_the_union_and_a_mean_only_when_whole(whole, shards):
-    merged = merge({at: {**whole, "cells": [whole["cells"][c] for c in s]} for at, s in enumerate(shards)})
+    merged = merge(
+        {at: whole.model_copy(update={"cells": [whole.cells[c] for c in s]}) for at, s in enumerate(shards)}
+    )
     held = set().union(*shards)
-    assert sorted(map(whole["cells"].index, merged["cells"])) == sorted(held)
-    assert merged["grids"][0]["mean_index"] == (whole["grids"][0]["mean_index"] if len(held) == 9 else None)
+    assert sorted(map(whole.cells.index, merged.cells)) == sorted(held)
+    assert merged.grids[0].mean_index == (whole.grids[0].mean_index if len(held) == 9 else None)
     assert sum(line.count(",") + 1 for line in missing_cells(merged)) == 9 - len(held)
 
 

@@ -7,12 +7,12 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from robustcheck.crew import Crew
-from robustcheck.evaluation.rows import Rows
-from robustcheck.evaluation.sharing import fill_together
-from robustcheck.gates.outcomes import Outcomes
 from robustcheck.models.devices import choose_device
 from robustcheck.models.running import PROBE_IMAGES
+from robustcheck.parallel.sharing import fill_together
+from robustcheck.parallel.worker import Worker
+from robustcheck.tasks.classification import Classification
+from robustcheck.tasks.outcomes import Table
 from tests.scale.grids import BODY, MODELS, SUITE, assert_same
 from tests.toys import tinted, write_folders
 from tests.training.test_zoo import set_up
@@ -47,7 +47,7 @@ def test_models_that_differ_only_under_noise_share_no_outcomes(gate):
     def robust_model(request):
         def predict(images):
             is_noisy = images.std((2, 3)).amax(1, keepdim=True) > 0.1
-            return images.mean((2, 3)) * torch.where(is_noisy, request.param, 1)
+            return 10 * images.mean((2, 3)) * torch.where(is_noisy, request.param, 1)
         return robustcheck.Model(predict=predict, mean=0, std=1, classes=CLASSES)
     def test_cell(robustness, request):
         assert (robustness.accuracy > 0.5) == (request.node.callspec.params["robust_model"] == 1)
@@ -123,18 +123,18 @@ def test_workers_take_the_gpus_in_turn(name, monkeypatch):
 
 @given(total=st.integers(1, 600), shares=st.lists(st.floats(0.01, 1), min_size=1, max_size=4))
 def test_each_image_runs_once_whatever_each_worker_asks_for(tmp_path_factory, total, shares):
-    folder, ran = tmp_path_factory.mktemp("crew"), []
+    folder, ran = tmp_path_factory.mktemp("workers"), []
     wanted = [max(1, round(share * total)) for share in shares]
 
     def work(number):
         def run(places):
             ran.extend(places)
-            rows.enter(places, Outcomes(places, places, places, places))
+            rows.enter(places, dict.fromkeys(rows.columns(), places))
             return True
 
-        rows = Rows(total)
-        fill_together(Crew(number, len(shares), folder), "pass", rows, np.arange(wanted[number]), run)
-        return rows.outcomes(wanted[number]).predicted.tolist()
+        rows = Table(Classification, total)
+        fill_together(Worker(number, len(shares), folder), "pass", rows, np.arange(wanted[number]), run)
+        return rows.columns(wanted[number])["predicted"].tolist()
 
     with ThreadPoolExecutor(len(shares)) as pool:
         assert [*pool.map(work, range(len(shares)))] == [[*range(count)] for count in wanted]

@@ -8,12 +8,14 @@ from PIL import Image
 
 import robustcheck
 from robustcheck.cli import main
-from robustcheck.evaluation.run import Run
+from robustcheck.gates.evaluator import Evaluator
 from robustcheck.reporting.markdown import markdown_report
 from robustcheck.reporting.plots import plots
-from robustcheck.reporting.sweeps import Dose, Sweep
+from robustcheck.results.file import read_results
+from robustcheck.results.schema import Document
 from robustcheck.settings import Settings
 from robustcheck.studies.design import find_design, study_files
+from robustcheck.studies.sweeps import Dose, Sweep
 from robustcheck.training import trainer
 from tests.toys import refused
 from tests.training.test_zoo import POLLUTION, RECIPE, set_up, stored
@@ -71,7 +73,7 @@ def test_a_study_through_pytest(gate):
         cell["loss"] for cell in document["cells"] if "clean" in cell["model"] and cell["group"] == "noise"
     ]
     assert json.loads((gate.path / "dose.json").read_text())[4] == [mean(losses), stdev(losses)]
-    (plot,) = (each for each in plots(document) if each.file.startswith("pollution"))
+    (plot,) = (each for each in plots(read_results(gate.path / "out")) if each.file.startswith("pollution"))
     assert plot.panels[2].lines[0].band[0] == (mean(losses) - stdev(losses), mean(losses) + stdev(losses))
     assert "1 of its 2 figures here did not reproduce" in gate.report
     assert "Toy images." in gate.report
@@ -202,7 +204,7 @@ def test_other_readings_and_classes_stand_beside_the_papers_figures(project):
     assert [*subject["readings"].values()] == [subject["clean"]["accuracy"], enlarged.accuracy]
     by_class, by_cell = document["studies"][0]["published"]
     by_class["accuracy"], by_cell["accuracy"] = -1, subject["clean"]["accuracy"]
-    report = markdown_report(document)
+    report = markdown_report(Document.model_validate(document))
     assert "2 of its 2 figures here did not reproduce to within 3 points. Another reading" in report
     assert "brings 1 of those" in report
     assert "clean, class red" in report
@@ -212,7 +214,7 @@ def test_other_readings_and_classes_stand_beside_the_papers_figures(project):
 def test_a_training_that_another_process_has_is_left_for_last(project, monkeypatch):
     write(project, STUDY.replace("seeds = 2", "seeds = 1"))
     first = find_design("toy", project).trainings[0]
-    path = Run(Settings(project)).zoo.checkpoint(first.title, first.recipe)
+    path = Evaluator(Settings(project)).zoo.checkpoint(first.title, first.recipe)
     order, train = [], trainer.train
     (lock := FileLock(path.with_suffix(".lock"))).acquire()
 

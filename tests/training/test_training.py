@@ -133,8 +133,11 @@ def test_bf16_gradients_are_right_on_maps_narrower_than_the_stride(width, stride
     torch.manual_seed(0)
     layer = torch.nn.Conv2d(32, 48, 5, stride, 2).to(memory_format=torch.channels_last)
     maps = torch.randn(10, 32, 3, width).contiguous(memory_format=torch.channels_last)
+    kinds = []
+    layer.register_forward_hook(lambda layer, inputs, output: kinds.append(output.dtype))
     with accelerated(layer, torch.device("cpu"), "bf16", 10) as forward:
         found, expected = (torch.autograd.grad(run(maps).sum(), layer.weight) for run in (forward, layer))
+    assert kinds == [torch.float32 if width < stride else torch.bfloat16, torch.float32]
     torch.testing.assert_close(found, expected, rtol=0.02, atol=0.1)
 
 

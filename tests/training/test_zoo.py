@@ -163,6 +163,8 @@ def test_small_map_convolutions_give_the_same_values_and_gradients(height, width
     maps = torch.randn(3, 4, height, width, requires_grad=True)
     with SmallMapConvolutions():
         quick = layer(maps)
+    is_small = depthwise or height * width <= min(4, kernel**2)
+    assert ("Convolution" not in quick.grad_fn.name()) == is_small
     found = [
         (result, *torch.autograd.grad(result.square().sum(), [maps, *layer.parameters()]))
         for result in (quick, layer(maps))

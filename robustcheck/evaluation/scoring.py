@@ -1,0 +1,123 @@
+"""One model's scores for one set of images, from this process or a cluster."""
+
+from collections.abc import Generator, Hashable
+from contextlib import closing
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+from torch import Tensor
+
+from robustcheck.corruptions.treatment import Treatment
+from robustcheck.digests import digest
+from robustcheck.errors import RobustcheckError
+from robustcheck.evaluation.inputs import Inputs
+from robustcheck.evaluation.run import Run
+from robustcheck.models.loaded import LoadedModel
+from robustcheck.models.running import Places, Runner
+from robustcheck.models.watching import Watch
+from robustcheck.parallel.scoring import RemoteRunner
+from robustcheck.usercode import code_digest
+from robustcheck.wording import option
+
+
+class Scorer:
+    def __init__(self, model: LoadedModel, inputs: Inputs, run: Run) -> None:
+        self.model, self.inputs, self.run = model, inputs, run
+        self.allowed: Places | None = None  # the outputs that may answer, if not all
+        self.images_run = 0
+        self.is_original = True
+        self.watch: Watch | None = None
+
+    @cached_property
+    def _fed(self) -> LoadedModel:
+        """The model, with the preprocessing that images at the working size still need."""
+        steps = replace(self.model.preprocessing, frames_small_images=False)
+        return replace(self.model, preprocessing=steps) if self.inputs.are_framed else self.model
+
+    @cached_property
+    def runner(self) -> Runner:
+        settings = self.run.settings
+        return Runner(self._fed, self.inputs.working_size, self.run.device, settings.seed, settings.precision)
+
+    @cached_property
+    def _remote(self) -> RemoteRunner:
+        assert self.run.cluster is not None
+        clean = self.inputs.under(None)[0]
+        remote = RemoteRunner(self.run.cluster, self._fed, self.runner, clean, self.run.settings)
+        self.ran()
+        return remote
+
+    def identity(self) -> str | None:
+        """None where the model cannot be shown to be the same in another process."""
+        identity = self.is_original and self.runner.identity()
+        return digest(identity, self.inputs.key) if identity else None
+
+    def model_changed(self) -> bool:
+        """A test can reach the module and change it. Then what it did before says nothing."""
+        return not self.is_original or bool(self.watch and self.watch.has_changed())
+
+    def ran(self) -> None:
+        if self.watch:
+            self.watch.after_running()
+
+    def notice_changes(self) -> None:
+        """From a change on, nothing is read from the cache or written to it."""
+        if self.model_changed():
+            self.is_original = False
+            for derived in ("runner", "_remote"):
+                vars(self).pop(derived, None)
+
+    def _prepare(self) -> None:
+        self.notice_changes()
+        self.runner.allowed = self.allowed
+
+    def send(self, treatment: Treatment | None, places: Places) -> None:
+        """Start it on the cluster."""
+        self._prepare()
+        self._remote.send(pass_name(treatment), self.inputs.under(treatment)[0], places, treatment)
+
+    def scores(self, treatment: Treatment | None, places: Places) -> Generator[Tensor]:
+        self._prepare()
+        (pixels, change), progress, total = (
+            self.inputs.under(treatment),
+            self.run.progress,
+            len(self.inputs.data),
+        )
+        self.run.turn_to(self.runner)
+        progress.resume()
+        self.runner.images_to_come = progress.passes_to_come and progress.passes_to_come * total
+        try:
+            with closing(
+                self._remote.scores(pass_name(treatment), pixels, places, change and treatment)
+                if self.run.cluster
+                else self.runner.scores(pixels, places, change)
+            ) as batches:
+                for scores in batches:
+                    self._require_finite(scores, places, treatment)
+                    places = places[len(scores) :]
+                    self.images_run += len(scores)
+                    progress.advance(f"{self.model.name}, {treatment or 'clean'}", len(scores), total)
+                    yield scores
+        finally:
+            self.ran()
+
+    def _require_finite(self, scores: Tensor, places: Places, treatment: Treatment | None) -> None:
+        if len(broken := np.flatnonzero(~np.isfinite(scores.numpy()).all(1))):
+            hint = "" if self.run.settings.precision == "fp32" else t", or leave out {option('precision')}"
+            raise RobustcheckError(
+                t"{self.model.name} gave NaN or infinite scores for image "
+                t"{self.inputs.data.ids[places[broken[0]]]} of {self.inputs.data.name}, under "
+                t"{treatment or 'no corruption'}. Check its weights and any division in its code{hint}."
+            )
+
+
+def pass_name(treatment: Treatment | None) -> Hashable:
+    """A user can register another function under the same name, or patch one that theirs calls."""
+    if treatment is None or treatment.corruption.is_built_in:
+        return treatment and treatment.key
+    return (
+        treatment.key,
+        treatment.corruption.function,
+        code_digest(treatment.corruption.written, numbers=True),
+    )

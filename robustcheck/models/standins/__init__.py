@@ -1,0 +1,1 @@
+"""Faster forms of a module, each shown to give its scores."""

@@ -1,0 +1,1 @@
+"""Sharing passes and trainings among xdist workers and Ray tasks."""

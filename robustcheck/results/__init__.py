@@ -1,0 +1,1 @@
+"""The schema of results.json, and writing, reading, merging and judging it."""

@@ -1,0 +1,171 @@
+"""From cells and summaries to records."""
+
+from collections.abc import Iterable
+from dataclasses import asdict
+from typing import Any
+
+from robustcheck.data.labels import is_synset
+from robustcheck.digests import digest
+from robustcheck.files import portable
+from robustcheck.gates.cell import Cell
+from robustcheck.gates.evaluator import Evaluator
+from robustcheck.gates.live import LiveSubject
+from robustcheck.gates.measurement import figure_from_hits
+from robustcheck.gates.summary import Summary
+from robustcheck.results import schema
+from robustcheck.results.flipped import flipped_images
+from robustcheck.results.provenance import provenance
+from robustcheck.results.replaying import Replay, StoredSubject
+from robustcheck.tasks.outcomes import Outcomes
+from robustcheck.wording import Message
+
+
+class Journal:
+    """Writes down what has been measured, each thing once. It never makes a model run."""
+
+    def __init__(self, run: Evaluator) -> None:
+        self._run = run
+        self._written: set[str] = set()
+        self._uncompared: list[str] | None = None
+
+    def entry(self, judged: Iterable[tuple[Summary, Cell | Summary]]) -> schema.Entry:
+        """The records that are new, and for each of `judged` its id and its checks."""
+        entry, run = schema.Entry(), self._run
+        for summary, item in (pair for pair in judged if pair[1].was_read):
+            if self._is_new("run"):
+                entry.run = run.document.run if isinstance(run, Replay) else provenance(run)
+            is_new = self._is_new((subject := item.subject).id)
+            if isinstance(subject, LiveSubject):
+                entry.subjects += [_subject(subject)] if is_new else []
+                entry.work[subject.passes.name] = _work(subject)
+            elif isinstance(subject, StoredSubject) and is_new:
+                entry.subjects.append(subject.record.model_copy())
+            grid_id = digest([cell.id for cell in summary.cells])
+            if summary.uses_grid and self._is_new(grid_id):
+                entry.grids.append(_grid(grid_id, summary))
+            for cell in [item] if isinstance(item, Cell) else item.cells:
+                if cell.is_measured and self._is_new(f"{cell.id} {cell.so_far.images}"):
+                    entry.cells.append(_cell(cell))
+                    if run.settings.report_images and isinstance(subject, LiveSubject):
+                        entry.flipped[cell.id] = flipped_images(cell, subject.passes.inputs)
+            for point in summary.breaking_points:
+                record = {"subject": subject.id, **asdict(point), "text": str(point)}
+                entry.breaking_points.append(schema.BreakingRecord(id=digest(record), **record))
+            entry.judged.append(_judged(item.id if isinstance(item, Cell) else grid_id, item))
+        if (uncompared := run.baselines.uncompared()) != self._uncompared:
+            entry.uncompared = self._uncompared = uncompared
+        return entry
+
+    def _is_new(self, key: str) -> bool:
+        new = key not in self._written
+        self._written.add(key)
+        return new
+
+
+def _judged(key: str, item: Cell | Summary) -> schema.Judged:
+    record = schema.Judged(
+        id=key, checks=[schema.CheckRecord(**asdict(c), passed=c.passed) for c in item.checks]
+    )
+    if change := item.baseline_change:
+        figures = {
+            **change.paired._asdict(),
+            "drop_interval": change.interval,
+            "estimate": change.is_estimate,
+        }
+        record.baseline = schema.ChangeRecord(drop=change.drop, **figures)
+    return record
+
+
+def _subject(subject: LiveSubject) -> schema.SubjectRecord:
+    names, aliases = subject.clean.class_names, subject.model.class_aliases
+    record = schema.SubjectRecord(
+        id=subject.id,
+        **subject.facts,
+        task=subject.task.name,
+        metrics={name: metric.title for name, metric in subject.clean.metrics.items()},
+        images=len(subject.data),
+        images_available=len(subject.data.whole),
+        preprocessing=subject.model.preprocessing.record(),
+        index_refused=subject.refusal and str(Message.lines(subject.refusal)),
+        weights_digest=subject.digests.weights,
+        code_digest=subject.digests.code,
+        declaration_digest=subject.model.declaration,
+        data_digest=subject.data.fingerprint,
+        training=portable(subject.model.training),
+        clean=schema.Figures(**_figures(subject.clean)),
+        classes=names,
+        image_ids=list(subject.data.ids),
+        image_keys=subject.image_keys,
+        labels=subject.clean.targets.tolist(),
+    )
+    if aliases and any(map(is_synset, names)):  # They get words.
+        pairs = zip(names, aliases, strict=True)
+        record.class_titles = [known[1] if is_synset(name) and known[1:] else name for name, known in pairs]
+    return record
+
+
+def _work(subject: LiveSubject) -> schema.Work:
+    """So far, in this process."""
+    scorer = subject.passes.scorer
+    return schema.Work(
+        id=subject.id,
+        images_run=scorer.images_run,
+        ran_as=sorted(scorer.runner.forms),
+        not_cached=subject.passes.cache.why_not,
+        speed_advice=scorer.runner.speed_advice,
+    )
+
+
+def _grid(key: str, summary: Summary) -> schema.GridRecord:
+    return schema.GridRecord(
+        id=key,
+        subject=summary.subject.id,
+        model=summary.model,
+        data=summary.data,
+        suite=summary.cells[0].suite,
+        metric=summary.metric,
+        suite_follows_size=summary.grid.follows_size,
+        mce_cells=[cell.id for cell in summary.suite_cells],
+        declared=[schema.Place(id=c.id, corruption=c.corruption, severity=c.severity) for c in summary.cells],
+    )
+
+
+def _cell(cell: Cell) -> schema.CellRecord:
+    record = schema.CellRecord(
+        id=cell.id,
+        subject=cell.subject.id,
+        model=cell.model,
+        data=cell.data,
+        group=cell.group,
+        **cell.facts,
+        clean_score=cell.clean_score,
+        # A reference model would have to run on every image.
+        reference=None if cell.estimate and cell.grid.reference else cell.reference,
+        estimate=cell.estimate is not None,
+        **_figures(cell.so_far),
+    )
+
+    def ends(figure: str, hits: tuple[int, int]) -> tuple[float, float]:
+        return figure_from_hits(figure, hits[0], cell.clean), figure_from_hits(figure, hits[1], cell.clean)
+
+    if estimate := cell.estimate:
+        record.score_interval = ends("score", estimate.hits_range)
+    if cell.subject.refusal is None:
+        hits = (estimate or cell.corrupted).hits
+        record.index, record.degradation = (
+            figure_from_hits(f, hits, cell.clean) for f in ("index", "degradation")
+        )
+        record.index_interval = ends("index", estimate.hits_range) if estimate else cell.index_interval
+    return record
+
+
+def _figures(outcomes: Outcomes) -> dict[str, Any]:
+    return {
+        "images": outcomes.images,
+        "metric": outcomes.metric,
+        "score": outcomes.score,
+        "score_interval": outcomes.interval(outcomes.metric),
+        **{name: outcomes.value(name) for name in outcomes.known_metrics},
+        "correct": (outcomes.correct.astype("u1") + ord("0")).tobytes().decode(),
+        "confusions": outcomes.confusions.tolist(),
+    }
