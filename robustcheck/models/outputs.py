@@ -45,6 +45,6 @@ def near_ties(scores: Tensor, allowed: Any = None) -> Tensor:
     if scores.shape[1] == 1:
         margins = torch.minimum(scores.abs(), (scores - 0.5).abs())
     else:
-        rivals = scores if allowed is None or len(allowed) < 2 else scores[:, allowed]
-        margins = -rivals.topk(2).values.diff()
+        candidates = scores if allowed is None or len(allowed) < 2 else scores[:, allowed]
+        margins = -candidates.topk(2).values.diff()
     return ~(margins > 2 * TOLERANCE * _size(scores))[:, 0]

@@ -148,7 +148,7 @@ def test_mce_settles_early(many):
     body = """
     @pytest.mark.parametrize("bound", [50, 200])
     def test_mce(robustness_summary, bound): robustness_summary.check(max_mce=bound)"""
-    many.write(body, **GRID, reference="tint(Pure(), name='rival')")
+    many.write(body, **GRID, reference="tint(Pure(), name='other')")
     verdicts, document, _ = outcomes(many, "--robust-quick")
     assert (verdicts, document["grids"][0]["estimate"]) == (["failed", "passed"], True)
 
