@@ -2,7 +2,7 @@
 
 import io
 from collections import Counter
-from collections.abc import Iterable, Sequence, Set
+from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -17,6 +17,7 @@ from robustcheck.digests import digest
 
 Source = Path | memoryview | NDArray[np.uint8]  # a file, a file's content, or H×W×3 or H×W pixels
 NO_DIGEST = "unreadable"
+NO_LABEL = -1
 
 
 def content_digest(source: Source) -> str:
@@ -36,7 +37,10 @@ def numbered(names: Iterable[str]) -> list[str]:
 
 @dataclass(frozen=True, eq=False)
 class ImageSet:
-    """`labels` are positions in `classes`. With no `classes` they are the model's output positions."""
+    """`labels` are positions in `classes`. With no `classes` they are the model's output positions.
+
+    Where an image can have several, they are a 0 or 1 for each image and class. With none, each is NO_LABEL.
+    """
 
     name: str
     ids: Sequence[str] = field(repr=False)
@@ -49,6 +53,8 @@ class ImageSet:
     has_own_order: bool = False
     # Whether its files are decoded as torchvision's ImageFolder decodes them.
     as_stored: bool = False
+    # The columns of its table, as text, by their headers.
+    columns: Mapping[str, Sequence[str]] = field(default_factory=dict, repr=False)
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -56,6 +62,10 @@ class ImageSet:
     @property
     def whole(self) -> ImageSet:
         return self.parent or self
+
+    @property
+    def is_multilabel(self) -> bool:
+        return self.labels.ndim == 2
 
     def image(self, position: int) -> Image.Image:
         return self.decoded(position).image
@@ -88,7 +98,15 @@ class ImageSet:
     @cached_property
     def content_keys(self) -> list[str]:
         """An image keeps its key when renamed or moved, and gets another when edited or relabelled."""
-        titles = [self.classes[label].casefold() if self.classes else str(label) for label in self.labels]
+
+        def title(label: int) -> str:
+            return self.classes[label].casefold() if self.classes else str(label)
+
+        titles = (
+            [" ".join(sorted(map(title, np.flatnonzero(row).tolist()))) for row in self.labels]
+            if self.is_multilabel
+            else [*map(title, self.labels.tolist())]
+        )
         return numbered(digest(*pair)[:12] for pair in zip(self.digests, titles, strict=True))
 
     def stamp(self) -> str:
@@ -99,7 +117,7 @@ class ImageSet:
                 return content_digest(source)
             return str(source), source.exists() and (source.stat().st_ctime_ns, source.stat().st_size)
 
-        ways = self.has_own_order, self.as_stored
+        ways = self.has_own_order, self.as_stored, {name: list(each) for name, each in self.columns.items()}
         return digest(self.name, self.ids, self.labels, self.classes, ways, [*map(mark, self.sources)])
 
     @cached_property
@@ -119,7 +137,7 @@ class ImageSet:
 
         order = shuffled(np.arange(len(self)), seed)
         if limit is not None and limit < len(self):
-            labels = self.labels[order].tolist()
+            labels = (self._rarest_labels() if self.is_multilabel else self.labels)[order].tolist()
             sizes, seen = Counter(labels), Counter[int]()
             # How far through its class each image is: the lowest take every class in proportion.
             progress = []
@@ -129,6 +147,10 @@ class ImageSet:
             # The ranks that chose them favour large classes. Early verdicts need an even shuffle.
             order = shuffled(order[np.argsort(progress, kind="stable")[:limit]], f"subset {seed}")
         return self._picked(order, parent=self)
+
+    def _rarest_labels(self) -> NDArray[np.intp]:
+        rarest: NDArray[np.intp] = (self.labels / self.labels.sum(0).clip(1)).argmax(1)
+        return np.where(self.labels.any(1), rarest, NO_LABEL)
 
     def without(self, digests: Set[str]) -> ImageSet:
         kept = np.flatnonzero([each not in digests or each == NO_DIGEST for each in self.digests])
@@ -140,5 +162,6 @@ class ImageSet:
             ids=[self.ids[position] for position in order],
             sources=[self.sources[position] for position in order],
             labels=self.labels[order],
+            columns={name: [values[at] for at in order] for name, values in self.columns.items()},
             parent=parent,
         )

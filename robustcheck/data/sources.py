@@ -23,7 +23,9 @@ from robustcheck.wording import option
 _SPLIT_FOLDERS = {"train": ("train",), "test": ("test", "val", "valid", "validation")}
 
 
-def open_data(source: object, settings: Settings, split: Split = "test") -> ImageSet:
+def open_data(
+    source: object, settings: Settings, split: Split = "test", with_labels: bool = True
+) -> ImageSet:
     """A name gives its `split`. A path or a pair of arrays is taken whole."""
     if isinstance(source, tuple) and len(source) == 2:
         images, labels = source
