@@ -12,15 +12,17 @@ if TYPE_CHECKING:
     from robustcheck.corruptions.custom import register_corruption
     from robustcheck.errors import RobustcheckError
     from robustcheck.models.spec import Model
+    from robustcheck.tasks.metrics import recall_at_precision
 
 __version__ = "0.4.0"
-__all__ = ["Model", "RobustcheckError", "corrupt", "evaluate", "register_corruption"]
+__all__ = ["Model", "RobustcheckError", "corrupt", "evaluate", "recall_at_precision", "register_corruption"]
 
 _HOMES = {
     "Model": "models.spec",
     "RobustcheckError": "errors",
     "corrupt": "corruptions.api",
     "evaluate": "api",
+    "recall_at_precision": "tasks.metrics",
     "register_corruption": "corruptions.custom",
 }
 

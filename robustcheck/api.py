@@ -60,9 +60,7 @@ class Evaluation:
 
     def suggest_tolerances(self) -> Tolerances:
         """Values for `max_drop`, where the models are one model trained with three or more seeds."""
-        rows = [
-            [each.clean_accuracy, *(cell.accuracy for cell in each.cells)] for each in self.summaries.values()
-        ]
+        rows = [[each.clean_score, *(cell.score for cell in each.cells)] for each in self.summaries.values()]
         return suggest_tolerances(self.cells[0].grid.points, rows, self.cells[0].images)
 
     def __str__(self) -> str:
@@ -76,6 +74,10 @@ def evaluate(
     corruptions: Iterable[str] | None = None,
     severities: Iterable[int] | None = None,
     *,
+    corrupt_at: str | int | None = None,
+    task: str | None = None,
+    metric: object = None,
+    slices: object = None,
     mask_absent_classes: bool = False,
     archive: StrPath | None = None,
     reference: object = None,

@@ -23,6 +23,10 @@ GRID_KEYS = (
     "archive",
     "reference",
     "frost_photographs",
+    "corrupt_at",
+    "task",
+    "metric",
+    "slices",
     "study",
 )
 _RUN_KEYS = {

@@ -93,7 +93,7 @@ class Session:
 
     def summaries(self, specs: Sequence[Model], data: object, grid: Grid) -> Iterator[Summary]:
         self.evaluator.plan(len(specs), len(specs) * len(grid.points))
-        images = self.evaluator.data(data)
+        images = self.evaluator.data(data, grid.method.task)
         return (self.evaluator.summary(spec, images, grid) for spec in specs)
 
     def record(self, summary: Summary, item: Cell | Summary, is_test: bool) -> None:

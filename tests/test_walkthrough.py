@@ -19,6 +19,9 @@ def test_the_walkthrough(pytestconfig, tmp_path):
         assert all(line in done.stdout for line in shown.splitlines()), done.stdout + done.stderr
         codes.append(done.returncode)
     assert codes == [0, 0, 0, 0, 1]
+    own = (tmp_path / "test_robustness.py").read_text() + (tmp_path / "pyproject.toml").read_text()
+    assert len([*filter(None, own.splitlines())]) < 15
+    assert "The worst slice is camera" in done.stdout
     before = json.loads((tmp_path / "baseline.json").read_text())["cells"]
     now = json.loads((tmp_path / "reports/results.json").read_text())["cells"]
     assert abs(now[0]["clean_accuracy"] - next(c["accuracy"] for c in before if "suite" not in c)) < 0.02

@@ -23,6 +23,7 @@ pytestmark = pytest.mark.robustcheck(models=[{model}], data="val", severities=[3
 def test_cell(robustness):
     robustness.check(min_clean_accuracy=0.5)
 """
+TRANSFORM_IMPORTS = "import timm\nfrom timm.data import create_transform, resolve_data_config\n"
 
 
 def contenders(options: argparse.Namespace, scratch: Path) -> dict[str, list[str]]:
@@ -36,7 +37,13 @@ def contenders(options: argparse.Namespace, scratch: Path) -> dict[str, list[str
         model = f"robustcheck.Model({model}, {details})"
         peer += [f"--checkpoint={file}", f"--size={size}"]
         command += [f"--checkpoint={file}", f"--num-classes={classes}", f"--crop={size}", f"--resize={size}"]
-    (scratch / "test_gate.py").write_text(GATE.format(model=model))
+    if options.transform:
+        steps = (
+            f"create_transform(**resolve_data_config(timm.get_pretrained_cfg('{options.model}').to_dict()))"
+        )
+        model, peer = f"robustcheck.Model({model}, transform={steps})", [*peer, "--native"]
+    imports = TRANSFORM_IMPORTS if options.transform else ""
+    (scratch / "test_gate.py").write_text(imports + GATE.format(model=model))
     pytest = ["-m", "pytest", "-q", "--robust-report=out"]
     tuned = [*peer, "--channels-last", f"--batch={options.batch}"]
     return {
@@ -76,6 +83,9 @@ def main() -> None:
     parser.add_argument("--size", type=int, default=32, help="The input size that goes with --checkpoint.")
     parser.add_argument("--images", type=int, default=500)
     parser.add_argument("--batch", type=int, default=8, help="The tuned peer's.")
+    parser.add_argument(
+        "--transform", action="store_true", help="For pytest and peer: timm's, after the corruption."
+    )
     parser.add_argument("--ray", metavar="ADDRESS", help="For the contenders ray and command-ray.")
     parser.add_argument("--only", default="pytest,cached,imports,peer,tuned,premade")
     options = parser.parse_args()

@@ -27,6 +27,10 @@ class Corrupt:
         return torch.from_numpy(pixels.astype(np.uint8))
 
 
+def to_picture(pixels: torch.Tensor) -> Image.Image:
+    return Image.fromarray(pixels.numpy())
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model")
@@ -38,6 +42,7 @@ def main() -> None:
     parser.add_argument("--save", type=Path, help="Only write the corrupted images to this folder.")
     parser.add_argument("--load", type=Path, help="Read them from this folder.")
     parser.add_argument("--model-alone", action="store_true", help="Run one ready batch as often.")
+    parser.add_argument("--native", action="store_true", help="Corrupt before the resize and crop.")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     device = "cuda" if torch.cuda.is_available() else "cpu"
@@ -70,6 +75,8 @@ def main() -> None:
     accuracies = []
     for name in names:
         data.transform = v2.Compose([*framing, Corrupt(name)])
+        if options.native:
+            data.transform = v2.Compose([Corrupt(name), to_picture, *framing, Corrupt("clean")])
         if options.model_alone:
             ready = data[0][0].to(device).expand(options.batch, -1, -1, -1)
             batches = (ready[: len(part)] for part in labels.split(options.batch))

@@ -10,8 +10,9 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from robustcheck.cli.parser import MODEL_DETAILS
+from robustcheck.cli.parser import DATA_DETAILS, METHOD_KEYS, MODEL_DETAILS
 from robustcheck.configuration import Configuration, nearest_project
+from robustcheck.data.spec import Data
 from robustcheck.errors import RobustcheckError, unknown
 from robustcheck.models.spec import SCHEMES, Model
 from robustcheck.reporting.terminal import terminal_lines
@@ -64,6 +65,15 @@ def _users_module(name: str) -> ModuleType:
         ) from None
 
 
+def users_object(text: str) -> Any:
+    module, colon, name = text.partition(":")
+    if not colon:
+        raise RobustcheckError(f"Name your own code as MODULE:NAME, got {text!r}.")
+    if name not in (known := vars(_users_module(module))):
+        raise unknown(f"name in {module}:", name, (each for each in known if not each.startswith("_")))
+    return known[name]
+
+
 def is_users_code(source: str) -> bool:
     module, _, name = source.partition(":")
     return module not in SCHEMES and name.isidentifier()
@@ -83,6 +93,8 @@ def typed_models(options: Namespace, project: Configuration) -> list[Model] | No
     details = model_details(options)
     if "checkpoint" in details:
         details["checkpoint"] = project.typed_path(details["checkpoint"])
+    if "transform" in details:
+        details["transform"] = users_object(details["transform"])
 
     def source(text: str) -> object:
         if ":" not in text and not text.lower().endswith(".onnx"):
@@ -90,19 +102,34 @@ def typed_models(options: Namespace, project: Configuration) -> list[Model] | No
             raise RobustcheckError(f"A model must be {kinds}, FILE.onnx or MODULE:CLASS, got {text!r}.")
         if not is_users_code(text):
             return project.typed_path(text) if text.lower().endswith(".onnx") else text
-        module, _, name = text.partition(":")
-        if name not in (known := vars(_users_module(module))):
-            raise unknown(f"name in {module}:", name, (each for each in known if not each.startswith("_")))
-        return known[name]
+        return users_object(text)
 
     return [Model(source(text), **details) for text in options.models] if options.models else None
 
 
-def typed_data(text: str, project: Configuration) -> object:
+def data_details(options: Namespace) -> dict[str, Any]:
+    details = {name: value for name in DATA_DETAILS if (value := getattr(options, name)) is not None}
+    if details and not options.data:
+        raise RobustcheckError(f"--{min(details).replace('_', '-')} describes the data of --data. Give both.")
+    if len(details.get("label_column", [])) == 1:
+        details["label_column"] = details["label_column"][0]
+    return details
+
+
+def typed_data(options: Namespace, project: Configuration) -> object:
     from robustcheck.data.named import NAMES
 
-    is_name = text in (*NAMES, *project.settings.data_paths) or project.here == project.root
-    return text if is_name else project.typed_path(text)
+    details, text = data_details(options), options.data
+    is_name = text in (None, *NAMES, *project.settings.data_paths) or project.here == project.root
+    source = text if is_name else project.typed_path(text)
+    if "image_folder" in details:
+        details["image_folder"] = project.typed_path(details["image_folder"])
+    return Data(source, **details) if details else source
+
+
+def typed_method(options: Namespace) -> dict[str, Any]:
+    given = {key: value for key in METHOD_KEYS if (value := getattr(options, key)) is not None}
+    return given | ({"metric": users_object(options.metric)} if ":" in (options.metric or "") else {})
 
 
 def markup(text: str, **styles: bool) -> str:

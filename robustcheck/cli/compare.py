@@ -26,23 +26,21 @@ def main(options: Namespace) -> bool:
     level = 0.05 / len(moves)
 
     def has_failed(move: Move) -> bool:
-        return limit is not None and move.paired.drop > limit
+        return limit is not None and move.drop > limit
 
     for move in moves if limit is not None else []:
-        if not has_failed(move) and (problem := move.removal.problem(move.paired.drop, limit)):
+        if not has_failed(move) and (problem := move.removal.problem(move.drop, limit)):
             problems.append(f"{move.title}, {move.cell}: {problem.replace('baseline', 'first file')}.")
 
     def row(move: Move) -> list[str]:
-        images, kept, lost, gained = move.paired
-        low, high = move.evidence.drop_interval()
-        change = f"{100 * (gained - lost) / images:+.1f}"
+        (low, high), change = move.interval, f"{-100 * move.drop + 0:+.1f}"
         return [
             shortened(move.cell, 26),
-            f"{(kept + lost) / images:.1%}",
-            f"{(kept + gained) / images:.1%}",
+            f"{move.before:.1%}",
+            f"{move.before - move.drop:.1%}",
             markup(f"!{change}", red=True) if has_failed(move) else change,
-            f"{-100 * high:+.1f} to {-100 * low:+.1f}{' *' if move.evidence.p_value < level else ''}",
-            f"{images:,}",
+            f"{-100 * high:+.1f} to {-100 * low:+.1f}{' *' if move.p_value < level else ''}",
+            f"{move.images:,}",
         ]
 
     for title in dict.fromkeys(move.title for move in moves):
@@ -55,7 +53,7 @@ def main(options: Namespace) -> bool:
             ),
             "\n",
         )
-    lines = ["* marks a change beyond noise: McNemar's test, at 5% over all rows.", *problems[:10]]
+    lines = ["* marks a change beyond noise: a paired test, at 5% over all rows.", *problems[:10]]
     lines += [f"{len(problems) - 10} more cannot be compared."] if len(problems) > 10 else []
     for which, document in (("first", old), ("second", new)):
         lines += [

@@ -13,8 +13,16 @@ CELL_BOUNDS = {
     "min_accuracy": "Of each cell, as a fraction.",
     "max_degradation": "Of each cell, in percent.",
     "min_clean_accuracy": "As a fraction.",
+    "min_score": "Of each cell's metric.",
+    "min_clean_score": "Of the metric on clean images.",
+    "min_recall": "Of each class in each cell, or a table by class.",
+    "min_class_index": "Of each class in each cell, or a table by class.",
 }
 GRID_BOUNDS = {"min_mean_index": "Of each model, over the grid.", "max_mce": "Of each model, in percent."}
+DROPS = {
+    "max_drop": "Of each cell's metric, from the baseline's: 0.02 is two points.",
+    "max_class_drop": "Of each class's recall, from the baseline's.",
+}
 MODEL_DETAILS = (
     "name",
     "checkpoint",
@@ -29,7 +37,12 @@ MODEL_DETAILS = (
     "bit_depth",
     "scores",
     "transform_input",
+    "transform",
+    "threshold",
+    "prompt",
 )
+DATA_DETAILS = ("image_column", "label_column", "split", "image_folder", "configuration")
+METHOD_KEYS = ("corrupt_at", "task", "metric", "slices")
 
 _EXIT_CODES = (
     "Exit codes: 0 done, and no bound failed; 1 a bound failed; 2 the input cannot be used; "
@@ -56,8 +69,7 @@ def build_parser() -> ArgumentParser:
     _add_grid(run)
     run.add_argument("--reference", metavar="MODEL", help="What mCE is set against. On ImageNet: AlexNet.")
     bounds = run.add_argument_group("bounds", "Each is a number, or a table such as '{1 = 0.7, 3 = 0.3}'.")
-    drop = {"max_drop": "Of each cell's accuracy, from the baseline's: 0.02 is two points."}
-    for name, meaning in (CELL_BOUNDS | GRID_BOUNDS | drop).items():
+    for name, meaning in (CELL_BOUNDS | GRID_BOUNDS | DROPS).items():
         bounds.add_argument(f"--{name.replace('_', '-')}", type=_bound, metavar="X", help=meaning)
     for name, details in OPTIONS.items():
         run.add_argument(f"--{name}", **details)
@@ -153,8 +165,27 @@ def _add_subject(parser: ArgumentParser) -> None:
         metavar="True|False",
         help="For a GoogLeNet or Inception checkpoint.",
     )
+    add(
+        "--transform",
+        metavar="MODULE:NAME",
+        help="Your evaluation transform, in place of the sizes, mean and std.",
+    )
+    add("--threshold", type=_bound, metavar="X", help="The probability from which a class is the answer.")
+    add("--prompt", metavar="TEXT", help="For a zero-shot hf: model, such as 'a photo of a {}'.")
     add("--data", help="A name, class folders, a CSV, an .npz or parquet files.")
     add("--data-path", **DATA_PATHS)
+    for name in DATA_DETAILS:
+        kind = names if name == "label_column" else str
+        add(f"--{name.replace('_', '-')}", type=kind, metavar="NAME", help="Where the data leaves that open.")
+    add = parser.add_argument_group("what is measured").add_argument
+    add("--task", help="classification, multilabel or consistency. Default: by the data.")
+    add("--metric", help="accuracy, balanced_accuracy, f1, auroc, map, or MODULE:FUNCTION of your own.")
+    add("--slices", type=names, metavar="A,B", help="Columns of the data's table to give figures by.")
+    add("--corrupt-at", type=_size, metavar="SIZE", help="input, native, or a shorter side in pixels.")
+
+
+def _size(text: str) -> str | int:
+    return int(text) if text.isdecimal() else text
 
 
 def _add_grid(parser: ArgumentParser) -> None:

@@ -1,12 +1,12 @@
 """`robustcheck run`."""
 
 from argparse import Namespace
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any
 
-from robustcheck.cli.common import load_imports, markup, reported, typed_data, typed_models
-from robustcheck.cli.parser import CELL_BOUNDS
+from robustcheck.cli.common import load_imports, markup, reported, typed_data, typed_method, typed_models
+from robustcheck.cli.parser import CELL_BOUNDS, DROPS
 from robustcheck.configuration import Configuration
 from robustcheck.errors import RobustcheckError
 from robustcheck.evaluation.grid import Grid, declare_grid, declare_models
@@ -33,7 +33,8 @@ def _gate(options: Namespace, session: Session) -> None:
     typed = {key: getattr(options, key) for key in ("suite", "corruptions", "severities", "reference")}
     typed |= {
         "models": typed_models(options, project),
-        "data": options.data and typed_data(options.data, project),
+        "data": typed_data(options, project),
+        **typed_method(options),
     }
     given = {**project.defaults, **{key: value for key, value in typed.items() if value is not None}}
     for key in ("models", "data"):
@@ -61,8 +62,8 @@ def _gate(options: Namespace, session: Session) -> None:
             session.record(summary, item, is_test=bool(check))
 
 
-def _cell_bounds(options: Namespace) -> dict[str, Any]:
-    return {name: bound for name in CELL_BOUNDS if (bound := getattr(options, name)) is not None}
+def _bounds(options: Namespace, names: Iterable[str]) -> dict[str, Any]:
+    return {name: bound for name in names if (bound := getattr(options, name)) is not None}
 
 
 def _grid_bounds(options: Namespace) -> dict[str, Any]:
@@ -74,15 +75,15 @@ def _checks(
     options: Namespace, summary: Summary
 ) -> Iterator[tuple[Cell | Summary, Callable[[], None] | None]]:
     """A cell with no bound of its own comes with None."""
-    bounds, overall = _cell_bounds(options), _grid_bounds(options)
+    bounds, drops, overall = _bounds(options, CELL_BOUNDS), _bounds(options, DROPS), _grid_bounds(options)
 
     def check(cell: Cell) -> None:
         if bounds:
             cell.check(**bounds)
-        if options.max_drop is not None:
-            cell.check_baseline(max_drop=options.max_drop)
+        if drops:
+            cell.check_baseline(**drops)
 
-    is_judged = bool(bounds) or options.max_drop is not None
+    is_judged = bool(bounds or drops)
     if is_judged or not (overall and options.quick):
         yield from ((cell, partial(check, cell) if is_judged else None) for cell in summary.cells)
     if overall:
@@ -91,8 +92,8 @@ def _checks(
 
 def _check_ready(options: Namespace, project: Configuration, grid: Grid) -> None:
     """Find what would spoil the run before any model loads."""
-    drop = {} if options.max_drop is None else {"max_drop": options.max_drop}
-    for bounds in filter(None, (_cell_bounds(options), drop)):
+    drop = _bounds(options, DROPS)
+    for bounds in filter(None, (_bounds(options, CELL_BOUNDS), drop)):
         limits(bounds, grid.points)
     if overall := _grid_bounds(options):
         try:

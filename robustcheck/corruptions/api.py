@@ -25,7 +25,7 @@ def corrupt[Images: (Tensor, NDArray[np.uint8], Image.Image)](
     seed: int = 0,
     **parameters: Any,
 ) -> Images:
-    """Corrupt a uint8 N×3×H×W tensor, one PIL image, or one uint8 H×W×C array.
+    """Corrupt a uint8 N×3×H×W or 3×H×W tensor, one PIL image, or one uint8 H×W×C array.
 
     Give either a `severity` of a `suite`, which by default follows the image's size, or the corruption's
     own parameters. The result is of the input's kind, on its device. An image's result depends on its
@@ -35,7 +35,7 @@ def corrupt[Images: (Tensor, NDArray[np.uint8], Image.Image)](
     treatment = _choose(name, severity, suite, parameters, batch)
     result = treatment.apply(batch, whole_number("seed", seed, least=0))
     if isinstance(images, Tensor):
-        return result
+        return result.view(images.shape)
     picture = Image.fromarray(result[0].permute(1, 2, 0).numpy())
     if isinstance(images, Image.Image):
         return picture
@@ -81,9 +81,9 @@ def _as_batch(images: object) -> Tensor:
                 "Pass a batch as an N×3×H×W tensor."
             )
         return torch.from_numpy(np.atleast_3d(images).copy()).permute(2, 0, 1).expand(1, 3, -1, -1)
-    if len(shape) != 4 or shape[1] != 3 or 0 in shape[2:]:
+    if len(shape) not in (3, 4) or shape[-3] != 3 or 0 in shape[-2:]:
         raise RobustcheckError(
-            f"A tensor must be N×3×H×W, got shape {shape}. "
-            "Use images[None] for one image, and images.permute(0, 3, 1, 2) for N×H×W×3."
+            f"A tensor must be N×3×H×W or 3×H×W, got shape {shape}. "
+            "Use images.permute(0, 3, 1, 2) for N×H×W×3."
         )
-    return images
+    return images if len(shape) == 4 else images[None]

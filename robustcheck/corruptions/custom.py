@@ -105,7 +105,7 @@ class _Guarded:
         if "random" in self._arguments:
             return self._checked(self._function(images.clone(), random=random, **parameters), images)
         results = []
-        with _global_generators_kept(images.device):
+        with global_generators_kept(images.device):
             # A GPU's generator draws other numbers from the same seed.
             for image, key in zip(images.cpu().split(1), random.keys.tolist(), strict=True):
                 seed = key % 2**32
@@ -131,7 +131,7 @@ class _Guarded:
 
 
 @contextmanager
-def _global_generators_kept(device: torch.device) -> Iterator[None]:
+def global_generators_kept(device: torch.device) -> Iterator[None]:
     states = python_random.getstate(), np.random.get_state()
     try:
         with seeded(device, 0):

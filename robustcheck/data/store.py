@@ -3,14 +3,16 @@
 import math
 import os
 from collections import Counter
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from functools import cached_property
-from typing import NamedTuple
+from itertools import batched, groupby
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 
 from robustcheck.data.decoding import UNREADABLE, Framing, Size, require_sixteen_bits
 from robustcheck.data.imageset import ImageSet, content_digest
@@ -18,14 +20,40 @@ from robustcheck.data.spooling import spool
 from robustcheck.errors import RobustcheckError, listing
 from robustcheck.wording import Message, details
 
-Pixels = NDArray[np.uint8]  # N×3×H×W
+Pixels = NDArray[Any]  # uint8 N×3×H×W or, if their sizes differ, N objects that are each 3×H×W
 
 SIZE_SETTING = details(input_size=224)
-_BLOCK = 64
+_BATCH_BYTES = 2**25
 # Up to this share of images, or two, may differ from the size of the rest.
 _ODD_SHARE = 0.05
 # Shrinking an odd image by more would cost it detail that the model gets in the user's own pipeline.
 _MOST_SHRINKING = 1.25
+
+
+def in_batches(images: Pixels) -> Iterator[Pixels]:
+    """In their order, each of one size, and no larger than memory suits."""
+    for shape, run in groupby(images, key=lambda image: image.shape):
+        yield from map(np.stack, batched(run, max(1, _BATCH_BYTES // math.prod(shape)), strict=False))
+
+
+def usual_size(images: Pixels) -> Size:
+    """The median one by area."""
+    sizes = (
+        [images.shape[2:]] if images.ndim == 4 else sorted((each.shape[1:] for each in images), key=math.prod)
+    )
+    return sizes[len(sizes) // 2][0], sizes[len(sizes) // 2][1]
+
+
+class _Scaling(NamedTuple):
+    """To a shorter side, uncropped. With none, images stay as they are."""
+
+    side: int | None
+
+    def apply(self, image: Image.Image) -> Image.Image:
+        if self.side is None:
+            return image
+        size, _ = Framing((self.side,) * 2, True, (1, 1), "bicubic").layout((image.height, image.width))
+        return Framing(size, False, size, "bicubic").apply(image)
 
 
 class _Read(NamedTuple):
@@ -40,7 +68,9 @@ class ImageStore:
     def __init__(self, data: ImageSet, checked: bool = False) -> None:
         self.data = data
         self._checked = checked
-        self._decoded: dict[tuple[Framing | None, Size | None, int | None], Pixels | Message | None] = {}
+        self._decoded: dict[
+            tuple[Framing | _Scaling | None, Size | None, int | None], Pixels | Message | None
+        ] = {}
 
     def at_working_size(self, framing: Framing | None, bit_depth: int | None = 16) -> Pixels:
         """Small images of one size stay as they are; others go through the model's `framing`.
@@ -63,6 +93,12 @@ class ImageStore:
         assert pixels is not None
         return pixels
 
+    def unframed(self, side: int | None, bit_depth: int | None) -> Pixels:
+        """Whole images, at that shorter side or at their own sizes."""
+        pixels = self._decode_once(_Scaling(side), None, bit_depth)
+        assert pixels is not None
+        return pixels
+
     @cached_property
     def _usual_size(self) -> Size | None:
         """That of most of the first images."""
@@ -73,7 +109,7 @@ class ImageStore:
         return next((size for size, count in sizes.items() if 2 * count > sizes.total()), None)
 
     def _decode_once(
-        self, framing: Framing | None, usual: Size | None, bit_depth: int | None
+        self, framing: Framing | _Scaling | None, usual: Size | None, bit_depth: int | None
     ) -> Pixels | None:
         if (way := (framing, usual, bit_depth)) not in self._decoded:
             try:
@@ -84,10 +120,12 @@ class ImageStore:
             raise RobustcheckError(found)
         return found
 
-    def _decode(self, framing: Framing | None, usual: Size | None, bit_depth: int | None) -> Pixels | None:
+    def _decode(
+        self, framing: Framing | _Scaling | None, usual: Size | None, bit_depth: int | None
+    ) -> Pixels | None:
         """Gives None if the images come out at different sizes, or if many are not of the `usual` one."""
         name, count = self.data.name, len(self.data)
-        shape, problems, peaks, odd = None, [], [], dict[str, Size]()
+        shapes, problems, peaks, odd = list[tuple[int, ...]](), [], [], dict[str, Size]()
         with spool() as file, closing(self._read_all(framing, bit_depth or 16)) as images:
             for title, image in zip(self.data.ids, images, strict=True):
                 if isinstance(image, str):
@@ -95,12 +133,13 @@ class ImageStore:
                     continue
                 if usual not in (None, image.size):
                     odd[title] = image.size
-                shape = shape or image.pixels.shape
-                if image.pixels.shape != shape or len(odd) > max(2, _ODD_SHARE * count):
+                shapes.append(image.pixels.shape)
+                is_even = shapes[-1] == shapes[0] or isinstance(framing, _Scaling)
+                if not is_even or len(odd) > max(2, _ODD_SHARE * count):
                     return None
                 peaks += [] if image.peak is None else [image.peak]
                 file.write(image.pixels.data)
-            if problems or shape is None:
+            if problems or not shapes:
                 raise RobustcheckError(
                     f"Cannot read {len(problems)} of the images in {name}. Replace or remove: "
                     f"{listing(sorted(problems), most=100)}"
@@ -110,9 +149,15 @@ class ImageStore:
             if usual:
                 _require_near(usual, odd, name)
             file.flush()
-            return np.memmap(file, np.uint8, "r", shape=(count, *shape))
+            flat = np.asarray(np.memmap(file, np.uint8, "r"))
+        if len(set(shapes)) == 1:
+            return flat.reshape(count, *shapes[0])
+        parts = np.split(flat, np.cumsum([*map(math.prod, shapes[:-1])]))
+        return np.fromiter(
+            (part.reshape(shape) for part, shape in zip(parts, shapes, strict=True)), object, count
+        )
 
-    def _read_all(self, framing: Framing | None, bit_depth: int) -> Generator[_Read | str]:
+    def _read_all(self, framing: Framing | _Scaling | None, bit_depth: int) -> Generator[_Read | str]:
         """Each image, or why it cannot be read."""
 
         digests = self.data.digests if self._checked else None
@@ -124,7 +169,7 @@ class ImageStore:
                 if digests and digests[position] != content_digest(self.data.sources[position]):
                     raise ValueError("it changed during the run")
                 size = image.height, image.width
-                if framing and not size == framing.resize == framing.crop:
+                if isinstance(framing, _Scaling) or (framing and not size == framing.resize == framing.crop):
                     image = framing.apply(image)
                 return _Read(np.asarray(image).transpose(2, 0, 1).copy(), size, peak)
             except UNREADABLE as error:
@@ -133,10 +178,12 @@ class ImageStore:
         # Pillow releases the interpreter lock while it works, which pays off for photographs only.
         small = self._usual_size is not None and math.prod(self._usual_size) <= 96 * 96
         with ThreadPoolExecutor(min(8, os.process_cpu_count() or 1)) as pool:
-            for start in range(0, len(self.data), _BLOCK):
-                yield from (map if small else pool.map)(
-                    read, range(start, min(start + _BLOCK, len(self.data)))
-                )
+            places = range(len(self.data))
+            yield from (
+                map(read, places)
+                if small
+                else (each for block in batched(places, 16, strict=False) for each in pool.map(read, block))
+            )
 
 
 def _require_near(usual: Size, odd: dict[str, Size], name: str) -> None:

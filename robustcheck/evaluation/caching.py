@@ -1,6 +1,7 @@
 """What the cache holds of one model on one set of images, and under which keys."""
 
 from collections.abc import Callable
+from dataclasses import astuple
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from robustcheck.data.imageset import content_digest
 from robustcheck.digests import digest
 from robustcheck.errors import RobustcheckError
 from robustcheck.evaluation.scoring import Scorer
-from robustcheck.tasks.outcomes import Table, Task
+from robustcheck.tasks.task import Table, Task
 from robustcheck.wording import option
 
 
@@ -24,7 +25,7 @@ class PassCache:
 
     @property
     def why_not(self) -> str | None:
-        return self._scorer.runner.opacity if self._run.cache and not self._key() else None
+        return self._scorer.opacity if self._run.cache and not self._key() else None
 
     def _key(self, *particulars: object) -> str | None:
         identity = self._run.cache and self._scorer.identity()
@@ -46,7 +47,7 @@ class PassCache:
         else:  # Nothing shows that a user's corruption is the one that it was.
             return
         self._scorer.notice_changes()
-        if not (key := self._key(done, task.name, task.key)):
+        if not (key := self._key(done, task.name, task.row, astuple(task.reading))):
             return
         self._keys[table], images = key, table.rows["image"]
         is_archived = treatment and inputs.archive

@@ -11,6 +11,7 @@ from robustcheck.corruptions.suites import Suite, default_suite, find_suite
 from robustcheck.data.archives import Archive, open_archive
 from robustcheck.data.decoding import Size
 from robustcheck.errors import RobustcheckError, whole_number
+from robustcheck.evaluation.method import Method, declare_method
 from robustcheck.models.spec import Model, as_model
 from robustcheck.wording import details
 
@@ -31,8 +32,7 @@ class Grid:
     # One suite, or the two defaults, which have the same points: the working size picks one later.
     suites: dict[str, Suite]
     points: tuple[Point, ...]
-    masked: bool
-    archive: Archive | None
+    method: Method
     reference: Model | None
 
     @property
@@ -55,9 +55,6 @@ class Grid:
 
 def declare_grid(given: Mapping[str, Any], root: Path, models: Sequence[Model]) -> Grid:
     """`given` holds the marker's arguments."""
-    masked = given.get("mask_absent_classes") or False
-    if not isinstance(masked, bool):
-        raise RobustcheckError(f"mask_absent_classes must be True or False, got {masked!r}.")
     archive = open_archive(folder) if (folder := _path(given, "archive", root)) else None
     suites = _suites(given.get("suite"), archive)
     names = suites[0].members
@@ -78,7 +75,9 @@ def declare_grid(given: Mapping[str, Any], root: Path, models: Sequence[Model]) 
     reference = given.get("reference")
     if reference is not None:
         reference = next((model for model in models if model.name == reference), None) or as_model(reference)
-    return Grid({suite.name: suite for suite in suites}, tuple(points), masked, archive, reference)
+    return Grid(
+        {suite.name: suite for suite in suites}, tuple(points), declare_method(given, archive), reference
+    )
 
 
 def _suites(suite: object, archive: Archive | None) -> list[Suite]:

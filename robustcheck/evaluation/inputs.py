@@ -9,9 +9,10 @@ from robustcheck.corruptions.suites import find_suite
 from robustcheck.corruptions.treatment import Treatment
 from robustcheck.data.archives import Archive
 from robustcheck.data.decoding import Size
-from robustcheck.data.store import ImageStore, Pixels
+from robustcheck.data.store import SIZE_SETTING, ImageStore, Pixels, in_batches, usual_size
 from robustcheck.digests import digest
 from robustcheck.errors import RobustcheckError
+from robustcheck.evaluation.method import Method
 from robustcheck.evaluation.run import Run
 from robustcheck.models.loaded import LoadedModel
 from robustcheck.models.preprocessing import pair
@@ -19,24 +20,57 @@ from robustcheck.models.running import Change, Places
 
 
 class Inputs:
-    def __init__(self, model: LoadedModel, store: ImageStore, archive: Archive | None, run: Run) -> None:
-        self.data, self.archive = store.data, archive
+    def __init__(self, model: LoadedModel, store: ImageStore, method: Method, run: Run) -> None:
+        self.data, self.archive = store.data, method.archive
         self._steps, self._store, self._run = model.preprocessing, store, run
-        self._framing = archive.framing() if archive else model.preprocessing.framing
-        self.framing = self._framing and asdict(self._framing)
+        self._framing = self.archive.framing() if self.archive else model.preprocessing.framing
+        self.corrupt_at = method.corrupt_at or ("native" if model.transform and not self.archive else "input")
+        # A transform cannot be taken apart, so it gets whole images at any size.
+        self._is_whole = self.corrupt_at != "input" or bool(model.transform and not self.archive)
+        self._side = None if isinstance(self.corrupt_at, str) else self.corrupt_at
+        if model.transform and self.corrupt_at == "input":
+            self._side = min(model.transform.size)
+        self.framing: object = (
+            ["whole", self._side] if self._is_whole else self._framing and asdict(self._framing)
+        )
         # A recipe's model was trained on images that were decoded as 16 bits.
         self._bit_depth = model.preprocessing.bit_depth or (16 if model.training else None)
         self._last_archived: tuple[Treatment, Pixels] | None = None
 
     @cached_property
-    def working_size(self) -> Size:
-        """That the cache knows it also shows that every image could be read."""
+    def _sizes(self) -> tuple[Size, bool]:
+        """That the cache knows them also shows that every image could be read."""
         key = digest("size", self.data.fingerprint, self.data.as_stored, self.framing, self._bit_depth)
-        return pair(self._run.noted(key, lambda: self.under(None)[0].shape[2:]))
+        size, varies = self._run.noted(
+            key, lambda: (usual_size(clean := self.under(None)[0]), clean.ndim == 1)
+        )
+        if varies and self._steps.input_size is None:
+            raise RobustcheckError(
+                t"The images of {self.data.name} differ in size. Give the model's: {SIZE_SETTING}."
+            )
+        return pair(size), varies
+
+    @property
+    def working_size(self) -> Size:
+        """That at which they are corrupted, or their median one."""
+        return self._sizes[0]
+
+    @property
+    def sizes_vary(self) -> bool:
+        return self._sizes[1]
 
     @property
     def are_framed(self) -> bool:
-        return self._framing is not None and self._framing.crop == self.working_size
+        return not self._is_whole and self._framing is not None and self._framing.crop == self.working_size
+
+    @property
+    def need_framing(self) -> bool:
+        """After their corruption. Small ones of one size are enlarged, as under corrupt_at="input"."""
+        if not (self._is_whole and self._framing):
+            return False
+        (height, width), crop = self.working_size, self._framing.crop
+        is_small = not self.sizes_vary and (height, width) != crop and height <= crop[0] and width <= crop[1]
+        return not (is_small and self._side is None)
 
     @cached_property
     def key(self) -> object:
@@ -48,13 +82,15 @@ class Inputs:
         if treatment and self.archive:
             return self._archived(self.archive, treatment), None
         change = partial(treatment.apply, seed=self._run.settings.seed) if treatment else None
+        if self._is_whole:
+            return self._store.unframed(self._side, self._bit_depth), change
         return self._store.at_working_size(self._framing, self._bit_depth), change
 
-    def pixels(self, treatment: Treatment | None, places: Places) -> Pixels:
+    def pixels(self, treatment: Treatment | None, places: Places) -> list[Pixels]:
         """Before they are enlarged and normalised."""
         pixels, change = self.under(treatment)
-        images = self._steps.before_corruption(torch.tensor(pixels[places]))
-        return (change(images) if change else images).numpy()
+        batches = (self._steps.before_corruption(torch.tensor(each)) for each in in_batches(pixels[places]))
+        return [image for batch in batches for image in (change(batch) if change else batch).numpy()]
 
     def _archived(self, archive: Archive, treatment: Treatment) -> Pixels:
         if not self._last_archived or self._last_archived[0] != treatment:

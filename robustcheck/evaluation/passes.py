@@ -4,6 +4,7 @@ import time
 import uuid
 from collections.abc import Hashable, Iterable, Iterator
 from contextlib import closing
+from dataclasses import astuple
 from functools import cached_property
 
 import numpy as np
@@ -20,8 +21,11 @@ from robustcheck.models.running import PROBE_IMAGES, Places
 from robustcheck.models.watching import Watch
 from robustcheck.parallel.sharing import fill_together
 from robustcheck.parallel.worker import Worker
+from robustcheck.stats.bootstrap import seeds_of
 from robustcheck.stats.intervals import copies_of
-from robustcheck.tasks.outcomes import Outcomes, Table, Task
+from robustcheck.tasks.classification import require_width
+from robustcheck.tasks.outcomes import Columns, Metric, Outcomes
+from robustcheck.tasks.task import Options, Table, Task
 
 # How much work a killed run can lose.
 SAVING_SECONDS = 5.0
@@ -43,7 +47,7 @@ class _Trial:
         return self.scores[0]
 
     def unusual_scores(self) -> Iterator[Tensor]:
-        unusual = synthetic_images(self._scorer.inputs.working_size)
+        unusual = synthetic_images(self._scorer.runner.trial_size)
         rows = np.arange(max(len(unusual), len(self.scores[0]))) % len(unusual)  # Its batch may be fixed.
         scores = list(self._scorer.runner.scores(unusual, rows))
         self._scorer.ran()
@@ -57,9 +61,9 @@ class _Trial:
 class Passes:
     """Holds for the model as it is when the first pass starts. Make another if the model changes."""
 
-    def __init__(self, scorer: Scorer, kind: type[Task], masked: bool) -> None:
+    def __init__(self, scorer: Scorer, kind: type[Task], options: Options) -> None:
         self.scorer, self.inputs, self.cache = scorer, scorer.inputs, PassCache(scorer)
-        self._kind, self._masked = kind, masked
+        self._kind, self.options = kind, options
         self._tables: dict[Hashable, Table] = {}
         self.name = uuid.uuid4().hex
 
@@ -67,8 +71,8 @@ class Passes:
     def task(self) -> Task:
         scorer, trial = self.scorer, _Trial(self.scorer, self.cache)
         scorer.watch = scorer.watch or Watch(scorer.model)
-        self.task = task = self._kind(scorer.model, self.inputs.data, self._masked, trial)
-        scorer.allowed = task.allowed
+        self.task = task = self._kind(scorer.model, self.inputs.data, self.options, trial)
+        scorer.reading = task.reading
         if trial.scores:
             self._enter(clean := self._table(None), np.arange(len(clean.rows)), torch.cat(trial.scores), None)
             self.cache.save(clean)
@@ -79,16 +83,33 @@ class Passes:
         known = self._table(treatment).known
         return len(known) if known.all() else int(known.argmin())
 
-    def measure(self, treatment: Treatment | None, images: int | None = None) -> Outcomes:
+    def measure(
+        self, treatment: Treatment | None, images: int | None = None, metric: Metric | None = None
+    ) -> Outcomes:
         """Of the first `images` of the shuffle, by default all."""
-        table, task, scorer = self._table(treatment), self.task, self.scorer
+        task = self.task
+        columns = task.completed(self._rows(treatment, images), lambda: self._rows(None, None))
+        places = np.arange(len(columns["correct"]))
+        outcomes = task.outcomes(
+            {**columns, "seed": self._seeds[: len(places)]}, task.labels.names, self._copies, metric
+        )
+        outcomes.reading = task.reading
+        outcomes.run_again = lambda: torch.cat([*self.scorer.scores(treatment, places)]).numpy()
+        return outcomes
+
+    @cached_property
+    def _seeds(self) -> NDArray[np.uint64]:
+        return seeds_of(self.inputs.data.content_keys)
+
+    def _rows(self, treatment: Treatment | None, images: int | None) -> Columns:
+        table, scorer = self._table(treatment), self.scorer
         if len(missing := table.missing(images)):
             # Asking for the identity also traces the model, which must come before the workers' probe.
             if (worker := scorer.run.worker) and (scorer.identity() or scorer.model.origin):
                 self._extend_together(worker, table, treatment, missing)
             else:
                 self._extend(table, treatment, missing)
-        return task.outcomes(task.completed(table.columns(images)), task.labels.names, self._copies)
+        return table.columns(images)
 
     @cached_property
     def _copies(self) -> NDArray[np.int64]:
@@ -110,7 +131,9 @@ class Passes:
 
     def _enter(self, table: Table, places: Places, scores: Tensor, treatment: Treatment | None) -> None:
         places = places[: len(scores)]
-        table.enter(places, self.task.rows(scores, places, str(treatment or "no corruption")))
+        self.scorer.require_readable(scores, places, treatment)
+        require_width(self.scorer.model.name, scores.shape[1], self.task.width)
+        table.enter(places, self.task.rows(scores, places))
 
     def _extend(self, table: Table, treatment: Treatment | None, places: Places) -> None:
         saved = time.monotonic()
@@ -134,7 +157,7 @@ class Passes:
         probe = np.arange(min(PROBE_IMAGES, len(inputs.data)))
         scores = torch.cat([*scorer.scores(treatment, probe)]).numpy()
         if identity := scorer.identity():
-            known: list[object] = [identity, inputs.pixels(treatment, probe)]
+            known: list[object] = [identity, *inputs.pixels(treatment, probe)]
         else:
             # Scores alone would not do: two good models that answer with a class agree on most images.
             known = [scorer.model.origin or self.name, scorer.model.weights_digest(), inputs.key, scores]
@@ -144,6 +167,8 @@ class Passes:
             self._extend(table, treatment, part)
             return scorer.identity() == identity
 
-        fill_together(worker, digest(*known, task.name, task.key, *images), table, places, run)
+        fill_together(
+            worker, digest(*known, task.name, task.row, astuple(task.reading), *images), table, places, run
+        )
         self.cache.save(table)
         self.cache.require_traced()

@@ -31,6 +31,8 @@ from robustcheck.tasks.outcomes import Outcomes
 from robustcheck.training.recipe import Recipe, find_recipe, recipe_files
 from robustcheck.training.zoo import Zoo
 
+_LABELS: dict[str | None, Any] = {"classification": "one", "multilabel": "several", "consistency": "none"}
+
 
 class Run:
     def __init__(self, settings: Settings, worker: Worker | None = None) -> None:
@@ -50,7 +52,7 @@ class Run:
         self.origins: dict[int, str] = {}  # by the id of a marker's Model, the first test that has it
         self._busy: list[Runner] = []
         self._models: dict[object, tuple[Model, LoadedModel]] = {}
-        self._last_data: tuple[object, ImageSet] | None = None
+        self._last_data: tuple[object, str | None, ImageSet] | None = None
         self._data: dict[str, ImageSet] = {}
 
     @cached_property
@@ -119,11 +121,13 @@ class Run:
     def trained(self, name: str, title: str, recipe: Recipe) -> LoadedModel:
         return self.zoo.load_or_train(name, title, recipe, self.device)
 
-    def data(self, source: object) -> ImageSet:
+    def data(self, source: object, task: str | None = None) -> ImageSet:
         if isinstance(source, ImageSet):
             return source
         # A fixture may write its files anew for each test. Only the same object in memory is taken on trust.
-        if self._last_data is None or self._last_data[0] is not source or isinstance(source, str | PathLike):
-            images = open_data(source, self.settings).sample(self.settings.seed, self.settings.limit)
-            self._last_data = source, self._data.setdefault(images.stamp(), images)
-        return self._last_data[1]
+        last = self._last_data
+        if not last or last[0] is not source or last[1] != task or isinstance(source, str | PathLike):
+            whole = open_data(source, self.settings, labels=_LABELS.get(task, "auto"))
+            images = whole.sample(self.settings.seed, self.settings.limit)
+            last = self._last_data = source, task, self._data.setdefault(images.stamp(), images)
+        return last[2]

@@ -17,14 +17,15 @@ from robustcheck.models.loaded import LoadedModel
 from robustcheck.models.running import Places, Runner
 from robustcheck.models.watching import Watch
 from robustcheck.parallel.scoring import RemoteRunner
+from robustcheck.tasks.scores import Reading, outside_unit_range
 from robustcheck.usercode import code_digest
-from robustcheck.wording import option
+from robustcheck.wording import details, option
 
 
 class Scorer:
     def __init__(self, model: LoadedModel, inputs: Inputs, run: Run) -> None:
         self.model, self.inputs, self.run = model, inputs, run
-        self.allowed: Places | None = None  # the outputs that may answer, if not all
+        self.reading = Reading()
         self.images_run = 0
         self.is_original = True
         self.watch: Watch | None = None
@@ -33,12 +34,20 @@ class Scorer:
     def _fed(self) -> LoadedModel:
         """The model, with the preprocessing that images at the working size still need."""
         steps = replace(self.model.preprocessing, frames_small_images=False)
-        return replace(self.model, preprocessing=steps) if self.inputs.are_framed else self.model
+        is_framed = self.inputs.are_framed or self.inputs.need_framing
+        return replace(self.model, preprocessing=steps) if is_framed else self.model
 
     @cached_property
     def runner(self) -> Runner:
         settings = self.run.settings
-        return Runner(self._fed, self.inputs.working_size, self.run.device, settings.seed, settings.precision)
+        return Runner(
+            self._fed,
+            self.inputs.working_size,
+            self.run.device,
+            settings.seed,
+            settings.precision,
+            self.inputs.need_framing,
+        )
 
     @cached_property
     def _remote(self) -> RemoteRunner:
@@ -51,7 +60,14 @@ class Scorer:
     def identity(self) -> str | None:
         """None where the model cannot be shown to be the same in another process."""
         identity = self.is_original and self.runner.identity()
-        return digest(identity, self.inputs.key) if identity else None
+        steps = self.model.transform.identity if self.model.transform else "built in"
+        return digest(identity, steps, self.inputs.key) if identity and steps else None
+
+    @property
+    def opacity(self) -> str | None:
+        """Why it has no identity."""
+        is_own = self.model.transform and not self.model.transform.identity
+        return self.runner.opacity or ("its transform holds code of your own" if is_own else None)
 
     def model_changed(self) -> bool:
         """A test can reach the module and change it. Then what it did before says nothing."""
@@ -70,7 +86,7 @@ class Scorer:
 
     def _prepare(self) -> None:
         self.notice_changes()
-        self.runner.allowed = self.allowed
+        self.runner.doubtful = self.reading.doubtful
 
     def send(self, treatment: Treatment | None, places: Places) -> None:
         """Start it on the cluster."""
@@ -101,6 +117,14 @@ class Scorer:
                     yield scores
         finally:
             self.ran()
+
+    def require_readable(self, scores: Tensor, places: Places, treatment: Treatment | None) -> None:
+        if self.reading.are_probabilities and len(outside := np.flatnonzero(outside_unit_range(scores))):
+            raise RobustcheckError(
+                t"The scores of {self.model.name} were taken for probabilities, but those for image "
+                t"{self.inputs.data.ids[places[outside[0]]]} under {treatment or 'no corruption'} are not "
+                t"from 0 to 1. If they are logits, give {details(scores='logits')}."
+            )
 
     def _require_finite(self, scores: Tensor, places: Places, treatment: Treatment | None) -> None:
         if len(broken := np.flatnonzero(~np.isfinite(scores.numpy()).all(1))):

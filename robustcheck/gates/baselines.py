@@ -4,9 +4,9 @@ import base64
 import glob
 import json
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,15 +15,24 @@ from robustcheck.digests import digest
 from robustcheck.errors import RobustcheckError, listing, newer_format
 from robustcheck.files import json_by_lines, locked, portable, remove_drafts, write_atomically
 from robustcheck.stats.sameness import is_same_corruption
-from robustcheck.wording import option
+from robustcheck.wording import keywords, option
 
-FORMAT = 1
+FORMAT = 2
 FEWEST_IMAGES = 30
 
 _NAME = ("model", "data", "suite", "corruption", "severity")
 # One name can have several of these side by side. A save replaces only the entry that agrees in them.
-_VARIANT = ("parameters", "working_size", "absent_classes_masked", "archive")
-_PROTOCOL = (*_VARIANT, "seed", "corruption_version", "jpeg_pass", "precision", "metric")
+_VARIANT = ("parameters", "working_size", "absent_classes_masked", "archive", "metric")
+_PROTOCOL = (*_VARIANT, "seed", "corruption_version", "jpeg_pass", "precision", "metric_code")
+
+
+class Score(NamedTuple):
+    """What the bits for right images cannot tell: another metric, or with several labels each one's hits."""
+
+    value: float
+    images: int
+    draws: list[float | None] | None
+    hits: dict[str, int] | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +41,7 @@ class Entry:
     images: Sequence[str]  # keys made from each image's content and label
     correct: NDArray[np.bool_]
     classes: Sequence[str] = ()  # those of its images; older files do not name them
+    scores: dict[str, Score] = field(default_factory=dict)  # by slice, and under "" of all the images
 
     @classmethod
     def of(
@@ -40,6 +50,8 @@ class Entry:
         """Clean images have no suite, corruption, severity or seed."""
         known = {key: facts.get(key) for key in (*_NAME, *_PROTOCOL, "signature")}
         known["metric"] = known["metric"] or "accuracy"
+        if facts.get("sizes_vary"):  # Their median changes as images are added.
+            known["working_size"] = facts["corrupt_at"]
         return cls(json.loads(json.dumps(known)), images, correct, classes)
 
     def __str__(self) -> str:
@@ -50,6 +62,10 @@ class Entry:
     def key(self) -> str:
         return json.dumps([self.facts[key] for key in (*_NAME, *_VARIANT)], sort_keys=True)
 
+    @property
+    def score(self) -> float:
+        return self.scores[""].value if self.scores else float(self.correct.mean())
+
     def on(self, images: Iterable[str]) -> NDArray[np.bool_]:
         places = {image: at for at, image in enumerate(self.images)}
         return self.correct[[places[image] for image in images]]
@@ -57,6 +73,11 @@ class Entry:
     def differences(self, old: Entry) -> list[str]:
         changed = (key for key in _PROTOCOL if portable(old.facts[key]) != self.facts[key])
         found = [f"{key.replace('_', ' ')} was {old.facts[key]} and is {self.facts[key]}" for key in changed]
+        if (
+            old.facts["metric_code"] != self.facts["metric_code"]
+            and old.facts["metric"] == self.facts["metric"]
+        ):
+            found[-1] = f"the code of the metric {self.facts['metric']} has changed"
         if not found and not is_same_corruption(old.facts["signature"], self.facts["signature"]):
             found.append(f"the code of {self.facts['corruption']}, or what it does to an image, has changed")
         return found
@@ -108,6 +129,10 @@ class Baseline:
                 t"{new} is not in the baseline, which has cells of {listing(held, 5)}. {advice}"
             )
         if differences := new.differences(old):
+            if old.facts["working_size"] != new.facts["working_size"]:
+                advice = (
+                    t"To compare input sizes, corrupt both at one size: {keywords(corrupt_at='')}. {advice}"
+                )
             raise RobustcheckError(
                 t"{new} cannot be compared with the baseline: {'; '.join(differences)}. {advice}"
             )
@@ -159,6 +184,11 @@ def _text(entries: list[Entry]) -> str:
         facts = {key: value for key, value in entry.facts.items() if value is not None}
         cells.append(
             {**facts, "accuracy": round(float(entry.correct.mean()), 6), "image_set": name, "correct": bits}
+            | (
+                {"scores": {key: each._asdict() for key, each in entry.scores.items()}}
+                if entry.scores
+                else {}
+            )
         )
     sets = [
         {"id": name, "classes": classes[name], "images": images}
@@ -185,7 +215,10 @@ def _read(path: Path) -> list[Entry]:
             correct = np.unpackbits(bits, count=len(images)).astype(bool)
             if len(bits) != -(-len(images) // 8) or abs(correct.mean() - cell["accuracy"]) > 1e-6:
                 raise ValueError("a cell's accuracy does not match its images")
-            entries.append(Entry.of(images, correct, classes[cell["image_set"]], **cell))
+            scores = {key: Score(**each) for key, each in cell.get("scores", {}).items()}
+            entries.append(
+                replace(Entry.of(images, correct, classes[cell["image_set"]], **cell), scores=scores)
+            )
     except RobustcheckError:
         raise
     except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:

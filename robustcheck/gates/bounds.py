@@ -25,8 +25,13 @@ class Rule(NamedTuple):
 
 
 RULES = {
-    "min_clean_accuracy": Rule("clean_score", 0, 1, "a fraction from 0 to 1"),
-    "min_accuracy": Rule("score", 0, 1, "a fraction from 0 to 1"),
+    "min_clean_accuracy": Rule("clean_accuracy", 0, 1, "a fraction from 0 to 1"),
+    "min_accuracy": Rule("accuracy", 0, 1, "a fraction from 0 to 1"),
+    "min_clean_score": Rule("clean_score", 0, 1, "a fraction from 0 to 1"),
+    "min_score": Rule("score", 0, 1, "a fraction from 0 to 1"),
+    "min_recall": Rule("recall", 0, 1, "a fraction from 0 to 1"),
+    "min_class_index": Rule("class index", 0, 2, "a ratio from 0 to 2, such as 0.7"),
+    "max_class_drop": Rule("class drop", 0, 0.99, "a fraction under 1, where 0.02 is two points"),
     "min_index": Rule("index", 0, 2, "a ratio from 0 to 2, such as 0.7"),
     "max_degradation": Rule("degradation", -inf, 100, "a percentage of at most 100"),
     "min_worst_index": Rule("index", 0, 2, "a ratio from 0 to 2, such as 0.7"),
@@ -43,6 +48,7 @@ class Limit(NamedTuple):
     value: float
     keys: tuple[str, ...]
     points: Sequence[Point]
+    label: str | None = None  # the one class that it is for
 
 
 @dataclass(frozen=True)
@@ -98,7 +104,15 @@ def limits(bounds: Mapping[str, Bound], points: Sequence[Point]) -> list[Limit]:
     given = {name: bound for name, bound in bounds.items() if bound is not None}
     if not given:
         raise RobustcheckError(f"A check with no bound would check nothing. Give one of {listing(bounds)}.")
-    return [limit for name, bound in given.items() for limit in _spread(name, bound, (), points)]
+    found = []
+    for name, bound in given.items():
+        is_by_class = name in ("min_recall", "min_class_index") and isinstance(bound, Mapping)
+        if is_by_class and not bound:
+            raise RobustcheckError(f"{name} names no class, so it would check nothing.")
+        for label, each in bound.items() if isinstance(bound, Mapping) and is_by_class else [(None, bound)]:
+            spread = _spread(name, each, (), points)
+            found += [limit._replace(label=None if label is None else str(label)) for limit in spread]
+    return found
 
 
 def _spread(name: str, bound: object, keys: tuple[str, ...], points: Sequence[Point]) -> list[Limit]:

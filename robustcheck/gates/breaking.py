@@ -14,7 +14,7 @@ from robustcheck.errors import RobustcheckError, listing
 from robustcheck.gates.balance import is_clearly_under
 from robustcheck.gates.bounds import RULES, checked_number
 from robustcheck.gates.subject import Subject
-from robustcheck.tasks.classification import classified
+from robustcheck.tasks.classification import ClassOutcomes
 
 
 def _widening(first: float, last: float) -> list[float]:
@@ -88,7 +88,9 @@ def find_breaking_point(
     @cache
     def is_broken(at: int) -> bool:
         clean, found = subject.clean, subject.measure(treatments[at])
-        return found.hits / clean.hits < bound or is_clearly_under(bound, classified(clean), found.correct)
+        if not (clean.is_mean and isinstance(clean, ClassOutcomes)):
+            return found.score / clean.score < bound
+        return found.hits / clean.hits < bound or is_clearly_under(bound, clean, found.correct)
 
     # Accuracy can recover at a greater strength, so walk up in strides and only then bisect.
     stride, last = max(1, len(ladder) // 8), len(ladder) - 1

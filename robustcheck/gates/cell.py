@@ -1,18 +1,26 @@
 """One model under one corruption at one severity: the `robustness` fixture."""
 
-import numpy as np
+from collections.abc import Sequence
+from functools import cached_property
 
+import numpy as np
+from numpy.typing import NDArray
+
+from robustcheck.errors import RobustcheckError
 from robustcheck.evaluation.grid import Grid, Point
-from robustcheck.gates.bounds import RULES, Bound, Check, enforce, limits
-from robustcheck.gates.changes import Baselines, Change
-from robustcheck.gates.flips import describe_flips
-from robustcheck.gates.judging import balance_advice, clean_advice, figure_name, judge
+from robustcheck.gates.bounds import RULES, Bound, Check, limits
+from robustcheck.gates.changes import Baselines
+from robustcheck.gates.drops import Change
+from robustcheck.gates.flips import describe_flips, describe_labels
+from robustcheck.gates.judged import Judged, slices_of
+from robustcheck.gates.judging import balance_advice, clean_advice, judge_limit
 from robustcheck.gates.measurement import Measurement
-from robustcheck.gates.subject import ReferenceModel, Subject
+from robustcheck.gates.subject import ReferenceModel, Subject, places_of
+from robustcheck.tasks.outcomes import Outcomes
 from robustcheck.wording import Text
 
 
-class Cell(Measurement):
+class Cell(Measurement, Judged):
     def __init__(
         self,
         subject: Subject,
@@ -21,13 +29,15 @@ class Cell(Measurement):
         reference: ReferenceModel | None,
         baselines: Baselines,
     ) -> None:
-        super().__init__(subject, grid, point, reference)
+        Measurement.__init__(self, subject, grid, point, reference)
+        Judged.__init__(self)
         self.title, self._baselines = f"{self.model} {point}", baselines
-        self.checks: list[Check] = []
         self.baseline_change: Change | None = None
 
-    def __repr__(self) -> str:
-        return f"<{self.title}>"
+    @cached_property
+    def slices(self) -> dict[str, dict[str, Cell]]:
+        """By name and value. Each has a cell's figures and checks."""
+        return slices_of(self.subject, lambda name, value: Slice(self, name, value, self._baselines))
 
     def finish(self, judged: bool = False) -> None:
         """After a test. In a quick run, a cell that was judged needs no more than it has."""
@@ -43,52 +53,86 @@ class Cell(Measurement):
         min_accuracy: Bound = None,
         max_degradation: Bound = None,
         min_clean_accuracy: Bound = None,
+        min_score: Bound = None,
+        min_clean_score: Bound = None,
+        min_recall: Bound = None,
+        min_class_index: Bound = None,
         confidence: float | None = None,
     ) -> None:
         """Fail unless every bound holds. Each is a number, or a table by corruption, group or severity.
 
+        `min_recall` and `min_class_index` hold for every class, or are dicts of such bounds by class.
         With `confidence`, the whole of that interval must be within the bound.
         """
+        bounds = {name: bound for name, bound in locals().items() if name in RULES}
         __tracebackhide__ = True
-        bounds = {
-            "min_index": min_index,
-            "min_accuracy": min_accuracy,
-            "max_degradation": max_degradation,
-            "min_clean_accuracy": min_clean_accuracy,
-        }
-        checks = [
-            judge(limit, [self], figure_name(RULES[limit.bound].figure, self.metric), confidence)
+        verdicts = [
+            judge_limit(limit, [self], "", confidence)
             for limit in limits(bounds, self.grid.points)
             if self.point in limit.points
         ]
-        if all(check.passed for check in checks):
-            self.require_index()
-        self.checks += checks
-        enforce(self.title, checks, lambda: self.explain(checks))
+        if all(check.passed for each in verdicts for check in each.checks):
+            self.require_passable()
+        self._enforce(verdicts, self.explain)
 
-    def check_baseline(self, *, max_drop: Bound) -> None:
-        """Fail if its accuracy, or clean accuracy, fell by more than `max_drop`: 0.02 is two points."""
+    def check_baseline(self, *, max_drop: Bound = None, max_class_drop: Bound = None) -> None:
+        """Fail if its score or a class's recall fell by more, here or on clean images. 0.02 is two points."""
         __tracebackhide__ = True
-        (limit,) = (
-            each for each in limits({"max_drop": max_drop}, self.grid.points) if self.point in each.points
-        )
-        checks, lines, changes = self._baselines.judge(self.subject, [(limit, [self], self.metric)])
-        self.checks += checks
-        self.baseline_change = next(iter(changes), None)
-        enforce(self.title, checks, lambda: lines)
+        spread = limits({"max_drop": max_drop, "max_class_drop": max_class_drop}, self.grid.points)
+        found = self._baselines.judge([(limit, [self], "") for limit in spread if self.point in limit.points])
+        self.baseline_change = next(iter(found.changes), None)
+        self._enforce(found.verdicts, lambda _: found.lines)
 
     def explain(self, checks: list[Check]) -> list[Text]:
         if self.is_quick:
             self.sample(0)
         seen = self.so_far
         part = f" on {seen.images} of them" if self.estimate else ""
-        before = self.clean.correct[: seen.images]
+        before, title = self.clean.correct[: seen.images], self.clean.chosen.title or self.metric
+        flips = describe_flips(before, seen, self.image_ids, np.arange(seen.images))
+        advice: Sequence[Text] = clean_advice(self.subject, checks)
         return [
-            f"{self.metric.capitalize()} is {self.clean_score:.1%} on {self.clean.images} clean images "
-            f"of {self.data}, and {seen.score:.1%}{part} under {self.treatment}.",
+            f"{title} is {self.clean.score:.1%} on {self.clean.images} clean images "
+            f"of {f'{self.data} {self.scope}'.strip()}, and {seen.score:.1%}{part} under {self.treatment}.",
             *balance_advice(self.clean, seen, checks),
-            *(
-                clean_advice(self.subject, checks)
-                or describe_flips(before, seen, self.subject.data.ids, np.arange(seen.images))
-            ),
+            *(advice or [*describe_labels(self.clean, seen), *flips]),
         ]
+
+
+class Slice(Cell):
+    """Some of a cell's images. Its checks count as that cell's."""
+
+    def __init__(self, whole: Cell, name: str, value: str, baselines: Baselines) -> None:
+        super().__init__(whole.subject, whole.grid, whole.point, None, baselines)
+        self._whole, self._part, self.scope = whole, (name, value), f"{name} {value}"
+        self.checks, self.notes = whole.checks, whole.notes
+
+    @cached_property
+    def places(self) -> NDArray[np.intp]:
+        return places_of(self.subject, *self._part)
+
+    @cached_property
+    def clean(self) -> Outcomes:
+        return self.subject.sliced(self._whole.clean, None, *self._part)
+
+    @cached_property
+    def corrupted(self) -> Outcomes:
+        return self.subject.sliced(self._whole.corrupted, self.treatment, *self._part)
+
+    @property
+    def is_quick(self) -> bool:
+        return False
+
+    @property
+    def slices(self) -> dict[str, dict[str, Cell]]:
+        raise RobustcheckError("A slice has no slices. Declare one whose function tells both things.")
+
+    def require_passable(self) -> None:
+        self._whole.require_index()
+
+    def require_index(self) -> None:
+        self.require_passable()
+        if reason := self.subject.slice_refusal(self.clean, *self._part):
+            raise RobustcheckError(
+                f"{self.model} has no index on {self.scope}: {reason} Bound it with min_score."
+            )

@@ -18,6 +18,9 @@ def describe_flips(
     lost = before & ~after
     if not lost.any():
         return []
+    flipped = f"Right before, wrong now: {listing(sorted(ids[at] for at in places[lost]), 5)}"
+    if targets.ndim > 1:
+        return [flipped]
     sizes, right, still = (np.bincount(targets, weights) for weights in (None, before, after))
     lines, answers = ["Classes that fell most:"], now.columns.get("predicted")  # Saved results lack them.
     for label in np.argsort(still - right, kind="stable")[:3]:
@@ -30,4 +33,16 @@ def describe_flips(
                 f"  {now.class_names[label]}: {right[label]:.0f} -> {still[label]:.0f} of "
                 f"{sizes[label]} right{f', taken for {became}' if became else ''}"
             )
-    return [*lines, f"Right before, wrong now: {listing(sorted(ids[at] for at in places[lost]), 5)}"]
+    return [*lines, flipped]
+
+
+def describe_labels(clean: Outcomes, seen: Outcomes) -> list[str]:
+    """Where an image can have several."""
+    lost = clean.class_hits - seen.class_hits if clean.targets.ndim > 1 else np.zeros(0)
+    lines = [
+        f"  {clean.class_names[clean.present[at]]}: {clean.class_hits[at]} -> {seen.class_hits[at]} of "
+        f"{clean.class_sizes[at]} found"
+        for at in np.argsort(-lost, kind="stable")[:3]
+        if lost[at] > 0
+    ]
+    return ["Labels that fell most:", *lines] if lines else []

@@ -1,32 +1,44 @@
 """Holding cells, alone or by their mean, against bounds."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from numbers import Real
 from statistics import mean
 
 from robustcheck.errors import RobustcheckError
 from robustcheck.gates.balance import balanced_index, is_clearly_under, is_uneven
 from robustcheck.gates.bounds import RULES, Check, Limit
-from robustcheck.gates.means import against_clean, mean_of, shares_right
+from robustcheck.gates.chance import answers_refusal
+from robustcheck.gates.classes import Verdict, judge_classes
+from robustcheck.gates.means import against_clean, mean_interval, mean_of, shares_right
 from robustcheck.gates.measurement import Measurement, figure_from_hits
 from robustcheck.gates.quick import settle_balance, settle_figure
 from robustcheck.gates.subject import Subject
-from robustcheck.stats.intervals import Paired
-from robustcheck.tasks.classification import classified
+from robustcheck.stats.intervals import Interval, Paired
+from robustcheck.tasks.classification import ClassOutcomes, classified
 from robustcheck.tasks.outcomes import Outcomes
 from robustcheck.wording import Message
 
+_FLOORS = ("min_clean_accuracy", "min_accuracy", "min_clean_score", "min_score")
 
-def figure_name(figure: str, metric: str) -> str:
-    return figure.replace("score", metric).replace("_", " ")
+
+def judge_limit(limit: Limit, cells: Sequence[Measurement], before: str, confidence: float | None) -> Verdict:
+    """`before` goes before the figure's name, as "mean" does."""
+    if confidence is not None and not (isinstance(confidence, Real) and 0.5 <= confidence < 1):
+        raise RobustcheckError(f"confidence must be from 0.5 to under 1, such as 0.95, got {confidence!r}.")
+    figure, first = RULES[limit.bound].figure, cells[0]
+    name = figure.replace("score", first.metric).replace("_", " ")
+    title = " ".join(filter(None, [first.scope, "" if figure.startswith("clean") else before, name]))
+    if figure in ("recall", "class index"):
+        return judge_classes(limit, cells, title, confidence)
+    return Verdict([judge(limit, cells, title, confidence)], [])
 
 
 def judge(limit: Limit, cells: Sequence[Measurement], title: str, confidence: float | None) -> Check:
     """A bound on the index holds for balanced accuracy's too: a rare class hardly moves the plain one."""
     check, figure = _judge_figure(limit, cells, title, confidence), RULES[limit.bound].figure
-    if not (
-        check.passed and figure in ("index", "degradation") and is_uneven(clean := classified(cells[0].clean))
-    ):
+    is_ratio = figure in ("index", "degradation") and cells[0].is_share_right
+    if not (check.passed and is_ratio and is_uneven(clean := classified(cells[0].clean))):
         return check
     bound = limit.value if figure == "index" else 1 - limit.value / 100
     if cells[0].is_quick and settle_balance(cells, bound):
@@ -39,9 +51,12 @@ def judge(limit: Limit, cells: Sequence[Measurement], title: str, confidence: fl
 
 
 def _judge_figure(limit: Limit, cells: Sequence[Measurement], title: str, confidence: float | None) -> Check:
-    figure = RULES[limit.bound].figure
-    if confidence is not None and not (isinstance(confidence, Real) and 0.5 <= confidence < 1):
-        raise RobustcheckError(f"confidence must be from 0.5 to under 1, such as 0.95, got {confidence!r}.")
+    figure, first = RULES[limit.bound].figure, cells[0]
+    if figure.endswith("accuracy") and "accuracy" not in first.clean.metrics:
+        raise RobustcheckError(
+            f"With no labels there is no accuracy. Bound the {first.metric} with min_score."
+        )
+    is_accuracy, value_name, figure = figure.endswith("accuracy"), figure, figure.replace("accuracy", "score")
     if cells[0].is_quick and confidence is None and figure != "clean_score":
         if figure != "score":
             cells[0].require_index()
@@ -51,9 +66,19 @@ def _judge_figure(limit: Limit, cells: Sequence[Measurement], title: str, confid
             Check(limit.bound, limit.value, title, 0),
             lambda counts: mean(figure_from_hits(figure, hits, clean) for hits in counts),
         )
-    value = mean_of(cells, figure)
+    check = Check(limit.bound, limit.value, title, value := mean_of(cells, value_name))
+    if is_accuracy and check.passed and not first.clean.is_mean:
+        _require_answers(first)
     if confidence is None:
-        return Check(limit.bound, limit.value, title, value)
+        return check
+    if not (is_accuracy or first.clean.is_mean):
+        interval = mean_interval(first.clean, first.clean.copies, cells, figure, confidence)
+        return replace(
+            check,
+            confidence=confidence,
+            interval=interval,
+            images_needed=_images_needed(check, interval, first),
+        )
 
     def check_on(paired: Paired, images_needed: int | None = None) -> Check:
         interval = paired.interval(figure, confidence)
@@ -65,10 +90,30 @@ def _judge_figure(limit: Limit, cells: Sequence[Measurement], title: str, confid
     return check_on(paired, paired.images_until(lambda larger: check_on(larger).passed))
 
 
+def _require_answers(cell: Measurement) -> None:
+    """Its scores may rank well while it answers only the commonest class."""
+    if isinstance(cell.clean, ClassOutcomes) and not cell.scope and (refusal := answers_refusal(cell.clean)):
+        raise RobustcheckError(
+            t"{cell.model} passes no bound on accuracy: {refusal.verdict}\n{refusal.cause}"
+        )
+
+
+def _images_needed(check: Check, interval: Interval, cell: Measurement) -> int | None:
+    """The interval narrows with the root of their number."""
+    room, margin = abs(check.value - check.limit), max(abs(end - check.value) for end in interval)
+    return int(float(f"{cell.images * (margin / room) ** 2:.2g}")) if 0 < room < margin else None
+
+
+def is_of_balance(checks: Sequence[Check]) -> bool:
+    return any(
+        f"balanced {figure}" in check.figure for check in checks for figure in ("index", "degradation")
+    )
+
+
 def balance_advice(clean: Outcomes, seen: Outcomes, checks: Sequence[Check]) -> list[str]:
-    if not any("balanced" in check.figure for check in checks):
+    if not is_of_balance(checks):
         return []
-    before, after = classified(clean).accuracy_by_class, classified(seen).accuracy_by_class
+    before, after = clean.accuracy_by_class, seen.accuracy_by_class
     name = max(after, key=lambda each: before[each] - after[each])
     return [
         f"Over all images the bound holds, but not with each class counting equally: the recall of {name} "
@@ -78,5 +123,5 @@ def balance_advice(clean: Outcomes, seen: Outcomes, checks: Sequence[Check]) -> 
 
 def clean_advice(subject: Subject, checks: Sequence[Check]) -> list[Message]:
     """The preflight's findings, if clean accuracy is far under a bound."""
-    bounds = [check.limit for check in checks if check.bound in ("min_clean_accuracy", "min_accuracy")]
+    bounds = [check.limit for check in checks if check.bound in _FLOORS]
     return subject.advice() if subject.clean.score <= max(bounds, default=0) - 0.1 else []

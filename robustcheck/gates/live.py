@@ -8,7 +8,6 @@ from typing import Any
 
 from robustcheck.corruptions.suites import Suite
 from robustcheck.corruptions.treatment import Treatment
-from robustcheck.data.archives import Archive
 from robustcheck.data.decoding import Size
 from robustcheck.data.labels import is_synset
 from robustcheck.data.store import ImageStore
@@ -16,35 +15,40 @@ from robustcheck.digests import digest
 from robustcheck.errors import RobustcheckError
 from robustcheck.evaluation.grid import Grid, Point
 from robustcheck.evaluation.inputs import Inputs
+from robustcheck.evaluation.method import Method
 from robustcheck.evaluation.passes import Passes
 from robustcheck.evaluation.run import Run
 from robustcheck.evaluation.scoring import Scorer
 from robustcheck.gates import chance, preflight
 from robustcheck.gates.mce import Reference
-from robustcheck.gates.subject import FACTS
+from robustcheck.gates.subject import FACTS, places_of
 from robustcheck.models.loaded import Digests, LoadedModel
 from robustcheck.models.preprocessing import Preprocessing
 from robustcheck.stats.sameness import is_same_loss
-from robustcheck.tasks.classification import Classification, classified
+from robustcheck.tasks import TASKS
+from robustcheck.tasks.classification import Classification, ClassOutcomes, classified
+from robustcheck.tasks.consistency import Consistency
+from robustcheck.tasks.metrics import find_metric
 from robustcheck.tasks.outcomes import Outcomes
+from robustcheck.tasks.task import Options
 from robustcheck.wording import Message, details, keywords
 
 
 class LiveSubject:
     """Nothing is decoded or run until a figure is asked for."""
 
-    def __init__(
-        self, model: LoadedModel, store: ImageStore, masked: bool, archive: Archive | None, run: Run
-    ) -> None:
+    def __init__(self, model: LoadedModel, store: ImageStore, method: Method, run: Run) -> None:
         self.model, self.name, self.data, self.run = model, model.name, store.data, run
-        self.masked, self.archive, self._store = masked, archive, store
-        self.task, self.metric = Classification, Classification.outcomes.metric
+        self.method, self._store = method, store
+        self.task = TASKS[method.task or ("multilabel" if self.data.is_multilabel else "classification")]
+        self._chosen = find_metric(method.metric, self.task.outcomes)
+        self.metric, self.slices = self._chosen.name, method.slices_of(self.data)
         self.passes = self.passes_of(model)
         self._cells_read = Counter[object]()  # by passes and grid
 
     def passes_of(self, model: LoadedModel) -> Passes:
-        inputs = Inputs(model, self._store, self.archive, self.run)
-        return Passes(Scorer(model, inputs, self.run), self.task, self.masked)
+        scorer = Scorer(model, Inputs(model, self._store, self.method, self.run), self.run)
+        return Passes(scorer, self.task, Options(self.method.masked, self._chosen.needs_outputs))
 
     @property
     def working_size(self) -> Size:
@@ -53,8 +57,10 @@ class LiveSubject:
     @cached_property
     def id(self) -> str:
         sizes = self.model.preprocessing.input_size, self.working_size, self.passes.inputs.framing
-        images = self.data.name, self.data.fingerprint, self.masked, self.archive and self.archive.folder.name
-        return digest(self.name, *sizes, *images)
+        archive = self.method.archive
+        images = self.data.name, self.data.fingerprint, self.method.masked, archive and archive.folder.name
+        is_plain = self.metric == "accuracy" and not self.slices
+        return digest(self.name, *sizes, *images, *([] if is_plain else [self.facts, self.slices]))
 
     @cached_property
     def clean(self) -> Outcomes:
@@ -74,16 +80,21 @@ class LiveSubject:
     @cached_property
     def _objection(self) -> Message | None:
         """What was assumed of the model, and its clean answers tell against."""
-        clean, labels, steps = (
-            classified(self.measure(None)),
-            self.passes.task.labels,
-            self.model.preprocessing,
-        )
+        clean, labels, steps = self.measure(None), self.passes.task.labels, self.model.preprocessing
         title = f"{self.name} on {self.data.name}"
-        problem = preflight.wrong_order(clean, labels, steps, self._attempt, title)
+        problem = (
+            preflight.wrong_order(clean, labels, steps, self._attempt, title)
+            if isinstance(clean, ClassOutcomes)
+            else preflight.wrong_label_order(clean, labels, title)
+        )
+        if self.model.is_normalisation_assumed and self.task is Consistency:
+            return Message(
+                t"With no labels, nothing shows whether the checkpoint of {self.name} was trained with its "
+                t"library's normalisation. State it: {details(mean='', std='')}."
+            )
         if not problem and self.model.is_normalisation_assumed:
             cures = self.passes.cache.noted(
-                ["normalisation", digest(labels.targets), self.masked],
+                ["normalisation", digest(clean.targets), self.method.masked, self.task.name],
                 lambda: preflight.better_normalisations(clean, steps, self._attempt),
             )
             problem = preflight.wrong_normalisation(clean, cures, title)
@@ -94,10 +105,12 @@ class LiveSubject:
 
     @cached_property
     def refusal(self) -> chance.Refusal | None:
-        return chance.refusal(classified(self.clean))
+        return chance.refusal(self.clean)
 
     @cached_property
     def _diagnosis(self) -> list[Message]:
+        if self.task is not Classification:
+            return []
         clean, labels = classified(self.clean), self.passes.task.labels
         return preflight.diagnose(clean, labels, self.model.preprocessing, self._attempt)
 
@@ -111,13 +124,15 @@ class LiveSubject:
 
     @property
     def facts(self) -> dict[str, Any]:
-        way = self.masked, self.archive and self.archive.suite, self.run.settings.precision, self.metric
-        return dict(zip(FACTS, (self.name, self.data.name, self.working_size, *way), strict=True))
+        inputs, masked, archive = self.passes.inputs, self.method.masked, self.method.archive
+        sizes = inputs.working_size, inputs.sizes_vary, inputs.corrupt_at
+        way = masked, archive and archive.suite, self.run.settings.precision, self.metric, self._chosen.code
+        return dict(zip(FACTS, (self.name, self.data.name, *sizes, *way), strict=True))
 
     @property
     def is_imagenet(self) -> bool:
         names = self.model.classes or self.data.classes or [""]
-        return len(self.clean.class_names) == 1000 and not self.masked and all(map(is_synset, names))
+        return len(self.clean.class_names) == 1000 and not self.method.masked and all(map(is_synset, names))
 
     def forget_if_changed(self) -> None:
         if path := self.model.files and self.model.files.rewritten():
@@ -143,10 +158,21 @@ class LiveSubject:
 
     def measure(self, treatment: Treatment | None, images: int | None = None) -> Outcomes:
         """Of the first `images` of the shuffle, by default all."""
-        return self.passes.measure(treatment, images)
+        return self.passes.measure(treatment, images, self._chosen)
+
+    def sliced(self, whole: Outcomes, treatment: Treatment | None, name: str, value: str) -> Outcomes:
+        return whole.at(places_of(self, name, value))
+
+    def slice_refusal(self, clean: Outcomes, name: str, value: str) -> str | None:
+        """A slice of one class has no chance level. The whole set shows that the model is not constant."""
+        if isinstance(clean, ClassOutcomes) and len(clean.present) == 1 and clean.score > 0:
+            return None
+        return found.verdict if (found := chance.refusal(clean)) else None
 
     def as_reference(self, treatment: Treatment) -> Reference:
         clean, (weights, code) = self.clean, self.digests
+        if self.metric != "accuracy" or self.task is not Classification:
+            raise RobustcheckError(t"mCE is of a classifier's accuracy. Leave out {keywords(reference='')}.")
         figures = self.measure(treatment).score, clean.score, clean.loss
         return Reference(self.name, *figures, weights, self.model.declaration, code)
 

@@ -6,7 +6,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from robustcheck.stats.intervals import Paired
+from robustcheck.stats.bootstrap import as_draws, bootstrap_interval, paired
+from robustcheck.stats.intervals import Interval, Paired
 
 
 class Figured(Protocol):
@@ -18,6 +19,10 @@ class Figured(Protocol):
 
     @property
     def correct(self) -> Any: ...
+
+    @property
+    def draws(self) -> Any:
+        """The score in each draw of the bootstrap. None where it is the share of right images."""
 
 
 def mean_of(cells: Sequence[Figured], figure: str) -> float:
@@ -42,3 +47,25 @@ def shares_right(cells: Sequence[Figured]) -> Any:
 def against_clean(clean: Any, copies: Any, cells: Sequence[Figured]) -> Paired:
     """`clean` tells which clean images were right."""
     return Paired.of(clean, shares_right(cells)).without_copies(copies)
+
+
+def index_draws(clean: Any, cells: Sequence[Figured]) -> tuple[Any, Any]:
+    """Of the cells' mean score, and of their mean index."""
+    before, *after = paired(*(as_draws(each.draws) for each in (clean, *cells)))
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return np.mean(after, axis=0), np.mean(after, axis=0) / before
+
+
+def mean_interval(
+    clean: Any, copies: Any, cells: Sequence[Figured], figure: str, confidence: float = 0.95
+) -> Interval:
+    """`figure` is score, clean_score, index or degradation. `clean` is the clean images' figures."""
+    if clean.draws is None:
+        return against_clean(clean.correct, copies, cells).interval(figure, confidence)
+    score, (scores, indexes) = mean_of(cells, "score"), index_draws(clean, cells)
+    if figure.endswith("score"):
+        score, scores = (score, scores) if figure == "score" else (clean.score, as_draws(clean.draws))
+        low, high = bootstrap_interval(score, scores, clean.step, confidence)
+        return max(low, 0 if score >= 0 else -1), min(high, 1)
+    low, high = bootstrap_interval(score / clean.score, indexes, clean.step / clean.score, confidence)
+    return (low, high) if figure == "index" else (100 * (1 - high), 100 * (1 - low))

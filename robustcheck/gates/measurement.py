@@ -4,19 +4,25 @@ from functools import cached_property
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 from robustcheck.corruptions.suites import Suite
 from robustcheck.corruptions.treatment import Treatment
 from robustcheck.digests import digest
+from robustcheck.errors import RobustcheckError
 from robustcheck.evaluation.grid import Grid, Point
 from robustcheck.files import portable
 from robustcheck.gates.balance import tiers
 from robustcheck.gates.live import LiveSubject
 from robustcheck.gates.mce import Reference, alexnet
+from robustcheck.gates.means import mean_interval
 from robustcheck.gates.subject import ReferenceModel, Subject, require_index, signature
-from robustcheck.stats.intervals import Interval, Paired
+from robustcheck.stats.intervals import Interval
 from robustcheck.stats.sequential import Range, looks
 from robustcheck.tasks import TASKS
-from robustcheck.tasks.classification import classified
+from robustcheck.tasks.classification import ClassOutcomes, classified
+from robustcheck.tasks.metrics import recall_at_precision
 from robustcheck.tasks.outcomes import Outcomes
 
 
@@ -47,6 +53,7 @@ class Measurement:
         self.model, self.data, self.metric = subject.name, subject.data.name, subject.metric
         self.corruption, self.group, self.severity = point
         self._sample: Sample | None = None
+        self.scope = ""  # of a slice, such as "site north"
 
     if TYPE_CHECKING:
 
@@ -58,7 +65,7 @@ class Measurement:
 
     @property
     def suite(self) -> str:
-        return self.table.name + (" archive" if self.grid.archive else "")
+        return self.table.name + (" archive" if self.grid.method.archive else "")
 
     @property
     def treatment(self) -> Treatment:
@@ -109,9 +116,14 @@ class Measurement:
     @property
     def is_quick(self) -> bool:
         """Whether it may stop early. An archive's cells are read whole, so each look would cost a pass."""
-        return bool(
-            self.subject.run.error_budget and isinstance(self.subject, LiveSubject) and not self.grid.archive
-        )
+        subject = self.subject
+        is_possible = isinstance(subject, LiveSubject) and not self.grid.method.archive
+        return bool(subject.run.error_budget and is_possible and self.is_share_right)
+
+    @property
+    def is_share_right(self) -> bool:
+        """Whether the score is the share of images whose one class is right."""
+        return isinstance(self.clean, ClassOutcomes) and self.clean.is_mean
 
     def sample(self, at_least: int) -> Sample:
         """In a quick run: the largest that costs no more than `at_least` images do."""
@@ -162,7 +174,9 @@ class Measurement:
         self.clean  # noqa: B018
         if self._reference:
             return self._reference.as_reference(self.treatment)
-        on_imagenet = self.suite.startswith("imagenet-c") and self.subject.is_imagenet
+        on_imagenet = (
+            self.suite.startswith("imagenet-c") and self.metric == "accuracy" and self.subject.is_imagenet
+        )
         return alexnet(self.corruption, self.severity) if on_imagenet else None
 
     @property
@@ -174,33 +188,79 @@ class Measurement:
         return self.corrupted.correct
 
     @property
+    def draws(self) -> Any:
+        return self.corrupted.draws
+
+    @property
+    def places(self) -> NDArray[np.intp]:
+        """Of its images, among the subject's."""
+        return np.arange(len(self.subject.data))
+
+    @property
+    def image_ids(self) -> list[str]:
+        """In the order of `outputs` and `targets`."""
+        return [self.subject.data.ids[at] for at in self.places]
+
+    @property
+    def outputs(self) -> NDArray[np.float32]:
+        """A row for each image, as the model gave it."""
+        return self.corrupted.outputs.copy()
+
+    @property
+    def targets(self) -> NDArray[np.int64]:
+        """For each image, its right output or, with several labels, a 0 or 1 for each output."""
+        return self.clean.targets.astype(np.int64)
+
+    def recall_at_precision(self, precision: float, of: str) -> float:
+        """The most of the class `of` that any threshold finds with at least that precision."""
+        return self.corrupted.value(recall_at_precision(precision, of))
+
+    @property
     def score(self) -> float:
-        return self.corrupted.score
+        return self.require_score(self.corrupted)
+
+    def require_score(self, outcomes: Outcomes) -> float:
+        if np.isnan(outcomes.score):
+            title = f"{self.model} on {self.data} {self.scope}".strip()
+            raise RobustcheckError(
+                f"The {self.metric} of {title} has no value: it needs images of two classes."
+            )
+        return outcomes.score
+
+    @property
+    def score_interval(self) -> Interval:
+        return self.corrupted.interval(self.corrupted.chosen)
 
     @property
     def clean_score(self) -> float:
-        return self.clean.score
+        return self.require_score(self.clean)
 
     @property
     def index(self) -> float:
         """The corrupted score over the clean one."""
         self.require_index()
-        return figure_from_hits("index", self.corrupted.hits, self.clean)
+        return self._against_clean("index")
 
     @property
     def degradation(self) -> float:
         """The share of the clean score that is lost, in percent."""
         self.require_index()
-        return figure_from_hits("degradation", self.corrupted.hits, self.clean)
+        return self._against_clean("degradation")
+
+    def _against_clean(self, figure: str) -> float:
+        if self.clean.is_mean:
+            return figure_from_hits(figure, self.corrupted.hits, self.clean)
+        index = self.score / self.clean_score
+        return index if figure == "index" else 100 * (1 - index)
 
     @property
     def index_interval(self) -> Interval:
         self.require_index()
-        return Paired.of(self.clean.correct, self.correct).without_copies(self.clean.copies).ratio_interval()
+        return mean_interval(self.clean, self.clean.copies, [self], "index")
 
     @property
     def accuracy_by_class(self) -> dict[str, float]:
-        return classified(self.corrupted).accuracy_by_class
+        return self.corrupted.accuracy_by_class
 
     @property
     def classes(self) -> list[str]:
@@ -214,6 +274,9 @@ class Measurement:
     def require_index(self) -> None:
         self.clean  # noqa: B018
         require_index(self.subject)
+
+    def require_passable(self) -> None:
+        self.require_index()
 
 
 # Not __getattr__, which would hide an AttributeError from the user's model.

@@ -12,7 +12,9 @@ from scipy.special import gammaln
 
 from robustcheck.data.labels import Labels
 from robustcheck.errors import listing
+from robustcheck.stats.ranking import auroc_noise
 from robustcheck.tasks.classification import ClassOutcomes
+from robustcheck.tasks.outcomes import Outcomes
 
 # A class's images are taken to spread over the outputs in unknown shares, with this many images' worth of
 # belief on its own. Unlike a count of right answers, that lets no large class outvote the rest.
@@ -54,6 +56,22 @@ def better_order(clean: ClassOutcomes, labels: Labels) -> Order | None:
     accuracy = float(np.mean(best[truths] == clean.columns["predicted"]))
     is_clear = net(start, best) - total(labels.present) > log(_ODDS)
     return Order(best, accuracy) if is_clear and accuracy > clean.accuracy else None
+
+
+def better_label_order(clean: Outcomes, labels: Labels) -> NDArray[np.int64] | None:
+    """For each class of `Labels.present`, an output that ranks its images far better than its own does."""
+    from scipy.optimize import linear_sum_assignment
+    from scipy.stats import rankdata
+
+    truths, rows = clean.targets[:, labels.present], np.arange(len(labels.present))
+    own = truths.sum(0)[:, None].clip(1, clean.images - 1)
+    aurocs = (truths.T @ rankdata(clean.outputs, axis=0) - own * (own + 1) / 2) / (own * (clean.images - own))
+    noise = auroc_noise(own / clean.copies.mean(), (clean.images - own) / clean.copies.mean())
+    # Each class that moves pays for it, and a class with no images to go by stays.
+    aurocs[~truths.any(0) | truths.all(0)] = 0.5
+    aurocs[rows, labels.present] += np.maximum(0.05, 3 * noise[:, 0])
+    outputs: NDArray[np.int64] = linear_sum_assignment(aurocs, maximize=True)[1]
+    return None if np.array_equal(outputs, labels.present) else outputs
 
 
 def _usual_orders(

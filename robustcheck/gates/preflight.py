@@ -8,9 +8,9 @@ from numbers import Real
 from typing import Any
 
 from robustcheck.data.labels import Labels
-from robustcheck.errors import RobustcheckError
+from robustcheck.errors import RobustcheckError, assignments
 from robustcheck.gates import chance
-from robustcheck.gates.order import better_order, class_list, describe_order
+from robustcheck.gates.order import better_label_order, better_order, class_list, describe_order
 from robustcheck.models.preprocessing import Preprocessing
 from robustcheck.stats.intervals import Paired
 from robustcheck.tasks.classification import ClassOutcomes
@@ -40,9 +40,8 @@ type Cure = tuple[float, int, int]  # the accuracy, on that many images, with th
 
 def _finding(accuracy: float, images: int, suspect: int) -> Message:
     change, reason = _SUSPECTS[suspect]
-    return Message(
-        t"Accuracy is {accuracy:.0%} on {images} clean images with {keywords(**change)} ({reason})."
-    )
+    steps = keywords(**change) if "channels" in change else assignments(change)
+    return Message(t"Accuracy is {accuracy:.0%} on {images} clean images with {steps} ({reason}).")
 
 
 def diagnose(clean: ClassOutcomes, labels: Labels, steps: Preprocessing, attempt: Attempt) -> list[Message]:
@@ -60,7 +59,7 @@ def wrong_order(
     """What to say if the order of the classes was inferred, and the answers tell against it."""
     order = better_order(clean, labels) if labels.is_inferred else None
     # A model that is at chance, and poor in any order, is refused for that.
-    if not order or (order.accuracy < 0.75 and chance.refusal(clean)):
+    if not order or (order.accuracy < 0.75 and chance.answers_refusal(clean)):
         return None
     others = [cure for cure in _cures(clean, steps, attempt) if cure[0] >= order.accuracy - 0.05]
     return Message.lines(
@@ -74,6 +73,17 @@ def wrong_order(
     )
 
 
+def wrong_label_order(clean: Outcomes, labels: Labels, title: str) -> Message | None:
+    """The same for several labels an image."""
+    if not (labels.is_inferred and (outputs := better_label_order(clean, labels)) is not None):
+        return None
+    return Message(
+        t"{title}: the model's classes seem to be in another order than was assumed.\n"
+        t"If so, give the model {keywords(classes=class_list(outputs, labels))}\n"
+        t"If the assumed order is right, state that one in the same way."
+    )
+
+
 def better_normalisations(clean: Outcomes, steps: Preprocessing, attempt: Attempt) -> list[Cure]:
     return [*_cures(clean, steps, attempt, _NORMALISATIONS, level=1e-4)]
 
@@ -84,7 +94,7 @@ def wrong_normalisation(clean: Outcomes, cures: list[Cure], title: str) -> Messa
         return None
     return Message(
         t"{title}: the checkpoint seems to be trained with another normalisation than its library's.\n"
-        t"Clean accuracy is {clean.score:.0%} as it stands. {_finding(*max(cures))}\n"
+        t"Clean accuracy is {clean.accuracy:.0%} as it stands. {_finding(*max(cures))}\n"
         t"State the one that it was trained with: {details(mean='', std='')}."
     )
 
@@ -92,7 +102,7 @@ def wrong_normalisation(clean: Outcomes, cures: list[Cure], title: str) -> Messa
 def _cures(
     clean: Outcomes, steps: Preprocessing, attempt: Attempt, first: int | None = None, level: float = 0.005
 ) -> Iterator[Cure]:
-    if clean.correct[:TRIAL_IMAGES].mean() > 1 - _CURE:
+    if steps.transform or clean.correct[:TRIAL_IMAGES].mean() > 1 - _CURE:
         return
     for suspect, (change, _) in enumerate(_SUSPECTS[:first]):
         values: dict[str, Any] = {k: (float(v),) * 3 if isinstance(v, Real) else v for k, v in change.items()}
@@ -103,4 +113,4 @@ def _cures(
             trial = attempt(other)
             paired = Paired.of(clean.correct[: trial.images], trial.correct)
             if paired.drop <= -_CURE and paired.p_value < level:
-                yield trial.score, trial.images, suspect
+                yield trial.hits / trial.images, trial.images, suspect

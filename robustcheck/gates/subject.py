@@ -3,6 +3,9 @@
 from collections.abc import Sequence
 from typing import Any, Protocol
 
+import numpy as np
+from numpy.typing import NDArray
+
 from robustcheck.corruptions.treatment import Treatment
 from robustcheck.data.decoding import Size
 from robustcheck.data.imageset import ImageSet
@@ -16,7 +19,10 @@ from robustcheck.tasks.outcomes import Outcomes
 from robustcheck.wording import Message
 
 # What must be the same for two results of a subject to be compared.
-FACTS = ("model", "data", "working_size", "absent_classes_masked", "archive", "precision", "metric")
+FACTS = (
+    *("model", "data", "working_size", "sizes_vary", "corrupt_at"),
+    *("absent_classes_masked", "archive", "precision", "metric", "metric_code"),
+)
 
 
 class ReferenceModel(Protocol):
@@ -30,6 +36,7 @@ class Subject(Protocol):
     data: ImageSet
     metric: str
     run: Run
+    slices: dict[str, list[str]]  # by name, each image's value
 
     @property
     def id(self) -> str: ...
@@ -56,11 +63,21 @@ class Subject(Protocol):
 
     def measure(self, treatment: Treatment | None) -> Outcomes: ...
 
+    def sliced(self, whole: Outcomes, treatment: Treatment | None, name: str, value: str) -> Outcomes:
+        """That part of `whole`, which is its pass under `treatment`."""
+
+    def slice_refusal(self, clean: Outcomes, name: str, value: str) -> str | None:
+        """Why that slice, whose clean outcomes these are, has no index."""
+
     def known_breaking_point(self, corruption: str, min_index: float, ladder: Sequence[Any]) -> int | None:
         """The first step of `ladder` that breaks the bound, where it need not be looked for."""
 
     def advice(self) -> list[Message]:
         """Changes that would raise its clean score by much."""
+
+
+def places_of(subject: Subject, name: str, value: str) -> NDArray[np.intp]:
+    return np.flatnonzero(np.array(subject.slices[name]) == value)
 
 
 def require_index(subject: Subject) -> None:

@@ -33,6 +33,11 @@ def _pool(workers: int, threads: int | None, process: int) -> ThreadPoolExecutor
     return ThreadPoolExecutor(workers, "robustcheck", start)
 
 
+def preparing_pool() -> ThreadPoolExecutor:
+    """One thread that makes the next batch while the model has all the cores."""
+    return _pool(1, None, os.getpid())
+
+
 def ahead[Item, Made](
     pool: ThreadPoolExecutor, make: Callable[[Item], Made], items: Iterable[Item], depth: int
 ) -> Generator[Made]:

@@ -1,5 +1,6 @@
 """`hf:` models: Hugging Face image classifiers, with their processor's steps and their labels."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,10 @@ from robustcheck.errors import RobustcheckError, listing, require
 from robustcheck.models.loaded import LoadedModel
 from robustcheck.models.preprocessing import Preprocessing, pair
 from robustcheck.models.spec import Model
+from robustcheck.models.transforms import Transform
+from robustcheck.models.zeroshot import with_prompt
 from robustcheck.settings import Settings
-from robustcheck.wording import details
+from robustcheck.wording import details, keywords
 
 _INTERPOLATIONS = {0: "nearest", 2: "bilinear", 3: "bicubic"}  # by Pillow's numbers
 
@@ -22,25 +25,37 @@ def load_huggingface(spec: Model, settings: Settings) -> LoadedModel:
     place = spec.title
     place = str(settings.path(place)) if settings.path(place).is_dir() else place
     described = spec.mean and spec.std and (spec.input_size or spec.crop or spec.resize)
+    kind = transformers.AutoModel if spec.prompt else transformers.AutoModelForImageClassification
     try:
-        module, findings = transformers.AutoModelForImageClassification.from_pretrained(
-            place, trust_remote_code=False, output_loading_info=True
-        )
+        module, findings = kind.from_pretrained(place, trust_remote_code=False, output_loading_info=True)
         processor = (
             None
-            if described
+            if described or spec.transform is not None
             else transformers.AutoImageProcessor.from_pretrained(place, trust_remote_code=False)
         )
-    except (OSError, ValueError, RuntimeError) as error:
+        tokenizer = spec.prompt and transformers.AutoTokenizer.from_pretrained(place, trust_remote_code=False)
+    except (OSError, ValueError, RuntimeError, ImportError) as error:
         raise RobustcheckError(f"Cannot load {spec.source}: {error}") from None
     missing = [name for name in findings["missing_keys"] if not name.endswith("num_batches_tracked")]
     if missing and spec.checkpoint is None:
         raise RobustcheckError(
-            f"{spec.source} has no weights for {listing(sorted(missing), 3)}, which would be left random. "
-            "Use a model that was saved as an image classifier."
+            t"{spec.source} has no weights for {listing(sorted(missing), 3)}, which would be left random. "
+            t"Use a model that was saved as an image classifier or, for one of images and text, give "
+            t"{keywords(prompt='a photo of a {}')}."
         )
-    preprocessing = _preprocessing(processor, spec.source) if processor else Preprocessing()
-    return LoadedModel(spec.name, module, preprocessing, _classes(module.config.id2label))
+    steps = _preprocessing(processor) if processor else Preprocessing()
+    if steps is None and (
+        spec.mean or spec.std or spec.input_size or spec.crop or spec.resize or spec.channels
+    ):
+        raise RobustcheckError(
+            t"The image processor of {spec.source} does more than resize, crop and normalise. To use it as "
+            t"it is, give no details. To replace it, give {details(resize='', crop='', mean='', std='')}."
+        )
+    model = LoadedModel(spec.name, module, steps or Preprocessing())
+    model = model if steps else replace(model, transform=Transform(processor, spec.name))
+    if spec.prompt:
+        return with_prompt(model, tokenizer, spec.prompt)
+    return replace(model, class_aliases=_classes(module.config.id2label))
 
 
 def _classes(labels: dict[int, str]) -> Classes | None:
@@ -52,8 +67,8 @@ def _classes(labels: dict[int, str]) -> Classes | None:
     return [(name,) for name in names]
 
 
-def _preprocessing(processor: Any, source: str) -> Preprocessing:
-    """Processors are code, so read their settings and then check the reading against one."""
+def _preprocessing(processor: Any) -> Preprocessing | None:
+    """Processors are code, so read their settings and check the reading against one. None if it differs."""
     settings = processor.to_dict()
     size = dict(settings.get("size") or {})
     probe = Image.fromarray(np.random.default_rng(0).integers(0, 256, (30, 45, 3), np.uint8)).resize(
@@ -73,14 +88,11 @@ def _preprocessing(processor: Any, source: str) -> Preprocessing:
         for key, plain in (("image_mean", 0), ("image_std", 1))
     )
     interpolation = _INTERPOLATIONS.get(settings.get("resample", 2), "bicubic")
-    for resize in resizes if size else []:
+    for resize in resizes if side or size.get("height") else []:
         steps = Preprocessing(mean, std, crop, resize, interpolation)
         assert steps.framing is not None
         found = steps(torch.tensor(np.asarray(steps.framing.apply(probe))).permute(2, 0, 1)[None])
         # Within a few grey levels: libraries round the crop's corner differently.
         if found.shape == expected.shape and (found - expected).abs().mean() * max(std) * 255 < 6:
             return steps
-    raise RobustcheckError(
-        t"The image processor of {source} does more than resize, crop and normalise. Describe it with "
-        t"{details(resize='', crop='', mean='', std='')}."
-    )
+    return None

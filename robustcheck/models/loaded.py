@@ -1,7 +1,7 @@
 """A model that is ready to run."""
 
 import inspect
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import chain
@@ -17,6 +17,7 @@ from robustcheck.digests import digest
 from robustcheck.models.devices import in_eval_mode
 from robustcheck.models.preprocessing import Preprocessing
 from robustcheck.models.spec import Model
+from robustcheck.models.transforms import Transform
 from robustcheck.models.weight_files import WeightFiles
 from robustcheck.usercode import code_digest, is_library_class, modules_in
 
@@ -49,14 +50,22 @@ class LoadedModel:
     scores: str | None = None  # what the user says that they are
     # For a user's checkpoint, which need not have been trained with its library's mean and std.
     is_normalisation_assumed: bool = False
+    transform: Transform | None = field(default=None, repr=False)
+    threshold: float | Mapping[str, float] | None = None
+    # Of a zero-shot model: its module for those classes.
+    prompted: Callable[[Sequence[str]], nn.Module] | None = field(default=None, repr=False)
 
     @property
     def classes(self) -> list[str] | None:
         return [aliases[0] for aliases in self.class_aliases] if self.class_aliases else None
 
     def with_details(self, spec: Model) -> LoadedModel:
-        steps = self.preprocessing
-        if spec.channels is None and _takes_grey(self.module, steps.with_details(spec).input_size):
+        steps, transform = self.preprocessing, self.transform
+        if spec.transform is not None:
+            transform = Transform(spec.transform, spec.name)
+        if transform:
+            steps = Preprocessing(input_size=transform.size, transform=transform.description)
+        elif spec.channels is None and _takes_grey(self.module, steps.with_details(spec).input_size):
             steps = replace(steps, channels="grey")
         return replace(
             self,
@@ -64,8 +73,12 @@ class LoadedModel:
             preprocessing=steps.with_details(spec),
             class_aliases=[(name,) for name in spec.classes] if spec.classes else self.class_aliases,
             num_classes=spec.num_classes,
-            scores=spec.scores,
-            is_normalisation_assumed=bool(spec.is_published and spec.checkpoint and not spec.mean),
+            scores=spec.scores or self.scores,
+            is_normalisation_assumed=bool(
+                spec.is_published and spec.checkpoint and not (spec.mean or transform)
+            ),
+            transform=transform,
+            threshold=spec.threshold,
         )
 
     def helpers(self) -> list[nn.Module]:
@@ -86,11 +99,15 @@ class LoadedModel:
             )
             for part in self.module.modules()
         ]
-        return self.weights_digest(), layers
+        return self.weights_digest(), layers, self.transform and self.transform.settings()
 
     def digests(self) -> Digests:
         layers = [(type(part).__name__, _settings(part)) for part in self.module.modules()]
-        return Digests(self.weights_digest(), digest(layers, self.thread_safe or code_digest(self.module)))
+        code = (
+            self.thread_safe or code_digest(self.module),
+            *([self.transform.code()] if self.transform else []),
+        )
+        return Digests(self.weights_digest(), digest(layers, *code))
 
     def weights_digest(self) -> str:
         return self.file_digest or tensors_digest(weights_of(self.module, *self.helpers()))

@@ -27,6 +27,7 @@ class Preprocessing:
     bit_depth: int | None = None  # of files with more than 8 bits
     # Whether small images, which are corrupted as they are, get the resize and crop, or are stretched.
     frames_small_images: bool = False
+    transform: str | None = None  # in words, if the user's own takes the place of all these steps
 
     @classmethod
     def from_record(cls, record: dict[str, Any]) -> Preprocessing:
@@ -36,7 +37,7 @@ class Preprocessing:
 
     def record(self) -> dict[str, Any]:
         """Later fields stay out unless they are set, so that stored files keep their format."""
-        later = ("bit_depth", "frames_small_images")
+        later = ("bit_depth", "frames_small_images", "transform")
         return {key: value for key, value in asdict(self).items() if value or key not in later}
 
     @property

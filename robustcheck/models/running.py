@@ -11,18 +11,19 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from robustcheck.data.decoding import Size
-from robustcheck.data.store import Pixels
+from robustcheck.data.store import Pixels, in_batches
 from robustcheck.data.synthetic import synthetic_images
 from robustcheck.digests import digest
 from robustcheck.errors import RobustcheckError
 from robustcheck.models.devices import borrowed, brought_along, computing_in, in_eval_mode, true_fp32
-from robustcheck.models.feeding import ahead, lane_pool, overlapped
+from robustcheck.models.feeding import ahead, lane_pool, overlapped, preparing_pool
 from robustcheck.models.hidden import hidden_in_eval_mode, hidden_modules
 from robustcheck.models.loaded import LoadedModel
 from robustcheck.models.outputs import agree, near_ties, scores_in
 from robustcheck.models.runtimes import Function, OnnxModel, onnx_runtime
 from robustcheck.models.standins.choosing import TRACED_IMAGES, StandIn, best_stand_in, missing_library
 from robustcheck.models.tracing import Opaque, Trace, has_hooks, require_no_branch, trace
+from robustcheck.models.transforms import Framed, picture_of
 from robustcheck.seeding import seeded
 from robustcheck.wording import option
 
@@ -47,16 +48,25 @@ class Runner:
     """Remembers, from pass to pass, the form, batch size and memory layout that work for its model."""
 
     def __init__(
-        self, model: LoadedModel, size: Size, device: torch.device, seed: int, precision: str
+        self,
+        model: LoadedModel,
+        size: Size,
+        device: torch.device,
+        seed: int,
+        precision: str,
+        is_unframed: bool = False,
     ) -> None:
+        """`is_unframed` images still need the model's resize and crop when they have been corrupted."""
         if precision != "fp32" and isinstance(model.module, OnnxModel):
             raise RobustcheckError(
                 t"{model.name} runs at the precision that it was exported with. Leave out "
                 t"{option('precision')}."
             )
         self._model = model
-        self._working_size = size
+        self.is_unframed = is_unframed
+        self._finish = model.transform or (Framed(model.preprocessing) if is_unframed else None)
         self._size = model.preprocessing.input_size or size
+        self.trial_size = self._size if self._finish else size  # A camera's would be slow.
         self.device = device
         self._seed = seed
         self._precision = precision
@@ -71,7 +81,7 @@ class Runner:
         self._has_looked = False
         self.images_to_come: int | None = None  # after this pass, if that is known
         self.opacity: str | None = None  # why it cannot be known again in another run
-        self.allowed: NDArray[np.int64] | None = None  # the outputs that may answer, if not all
+        self.doubtful: Callable[[Tensor], Tensor] = near_ties  # the answers that rounding could change
         self.forms: set[str] = set()  # what has given its scores
         self.speed_advice: str | None = None
 
@@ -95,6 +105,8 @@ class Runner:
     def scores(self, images: Pixels, places: Places, change: Change | None = None) -> Generator[Tensor]:
         """Yield the scores of `change(images[places])` in order, a batch at a time. Close it when done."""
         in_sight = 0.0
+        if self._model.transform:
+            self._model.transform.require_repeatable()
         if self._trace and not self._is_proven:
             with self._holding():
                 self._proven()
@@ -125,6 +137,10 @@ class Runner:
                         t"the device, or pass {option('device', 'cpu')}."
                     ) from None
                 self._largest_batch = size // 2
+            except AssertionError as error:
+                if not str(error).startswith("Guard failed") or self._largest_batch == 1:
+                    raise
+                self._largest_batch = 1  # torch.export fixes the size of its example's batch.
             except (RuntimeError, TypeError) as error:
                 if not self._adapt(error, size):
                     raise
@@ -173,7 +189,7 @@ class Runner:
             return None
         module, largest = self._model.module, self._largest(torch.get_num_threads())
         try:
-            inputs = self._inputs(synthetic_images(self._working_size)[: 2 * TRACED_IMAGES], None)
+            inputs = self._inputs(synthetic_images(self.trial_size)[: 2 * TRACED_IMAGES], None)
             with computing_in(self.device, self._precision), self._hidden_in_eval_mode(is_tracing=True):
                 self._trace = trace(module, inputs[:TRACED_IMAGES], inputs[TRACED_IMAGES:], largest)
         except Opaque as reason:
@@ -189,7 +205,7 @@ class Runner:
     def _proven(self) -> Trace | None:
         """The trace, if no image can leave it. Outcomes are stored only then, so a rerun skips this."""
         if (traced := self._traced()) and traced.has_own_code and not self._is_proven:
-            inputs = self._inputs(synthetic_images(self._working_size)[:TRACED_IMAGES], None)
+            inputs = self._inputs(synthetic_images(self.trial_size)[:TRACED_IMAGES], None)
             try:
                 with computing_in(self.device, "fp32"):
                     require_no_branch(self._model.module, inputs)
@@ -218,15 +234,22 @@ class Runner:
         return -(-count // batches)
 
     def _inputs(self, images: Pixels, change: Change | None) -> Tensor:
-        batch = torch.from_numpy(np.asarray(images))
-        if self.device.type == "cuda":
-            batch = batch.pin_memory()
+        layout = (stand_in.layout if (stand_in := self._stand_in) else None) or self._layout
         # A corruption's pixels do not depend on the model's precision.
         with computing_in(self.device, "fp32"):
-            steps = self._model.preprocessing
-            batch = steps.before_corruption(batch.to(self.device, non_blocking=self.device.type == "cuda"))
-            layout = (stand_in.layout if (stand_in := self._stand_in) else None) or self._layout
-            return steps(change(batch) if change else batch).contiguous(memory_format=layout)
+            if self._finish:
+                batches = (self._corrupted(batch, change) for batch in in_batches(images))
+                pictures = (picture_of(each) for batch in batches for each in batch.cpu())
+                inputs = torch.stack([*map(self._finish, pictures)]).to(self.device)
+            else:
+                inputs = self._model.preprocessing(self._corrupted(images, change))
+            return inputs.contiguous(memory_format=layout)
+
+    def _corrupted(self, images: Pixels, change: Change | None) -> Tensor:
+        batch, is_cuda = torch.from_numpy(np.asarray(images)), self.device.type == "cuda"
+        batch = (batch.pin_memory() if is_cuda else batch).to(self.device, non_blocking=is_cuda)
+        batch = self._model.preprocessing.before_corruption(batch)
+        return change(batch) if change else batch
 
     def _attempt(
         self, images: Pixels, places: Places, change: Change | None, size: int, lanes: int
@@ -249,6 +272,9 @@ class Runner:
         starts = range(0, len(places), size)
         if self.device.type == "cuda":
             yield from overlapped(prepare, forward, starts, self.device)
+        elif lanes == 1 and self._finish and torch.get_num_threads() > 1:
+            with closing(ahead(preparing_pool(), prepare, starts, 1)) as batches:
+                yield from map(forward, starts, batches, strict=True)
         elif lanes == 1:
             yield from map(run, starts)
         else:
@@ -286,7 +312,7 @@ class Runner:
         except Exception:  # It was tried on one size of batch only.
             self._stand_in = None
             raise _Restart from None
-        doubtful = near_ties(scores, self.allowed)
+        doubtful = self.doubtful(scores)
         if first:  # What a corruption does to a model shows first at the ends of the range.
             levels = inputs.mean((1, 2, 3))
             doubtful[[int(levels.argmin()), int(levels.argmax())]] = True

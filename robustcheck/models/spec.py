@@ -1,8 +1,9 @@
 """`robustcheck.Model`. Markers build these at import, so nothing heavy is imported here."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence, Sized
+from collections.abc import Callable, Mapping, Sequence, Sized
 from dataclasses import KW_ONLY, dataclass
+from dataclasses import field as _field
 from math import isfinite
 from os import PathLike
 from pathlib import Path, PurePath
@@ -25,7 +26,8 @@ class Model:
 
     `source` is "timm:NAME", "torchvision:NAME", "hf:NAME", "zoo:RECIPE", an .onnx file, a module, or a
     function or class that builds one. `predict` instead takes a function from a normalised batch to scores.
-    A model of your own needs `mean` and `std`. Sizes are a number or (height, width).
+    A model of your own needs `mean` and `std`, or a `transform` from a PIL image to its input.
+    Sizes are a number or (height, width).
     """
 
     source: Any = None
@@ -46,16 +48,21 @@ class Model:
     bit_depth: int | None = None
     scores: str | None = None
     transform_input: bool | None = None
+    transform: Callable[..., Any] | None = _field(default=None, hash=False)
+    threshold: float | Mapping[str, float] | None = _field(default=None, hash=False)
+    prompt: str | None = None
 
     def __post_init__(self) -> None:
         self._check_source()
         self._set("name", str(self.name or _default_name(self.predict or self.source)))
         if self.channels not in (None, *CHANNELS):
             raise unknown("value for channels:", self.channels, CHANNELS)
-        if not self.is_published and (self.mean is None or self.std is None):
+        self._check_transform()
+        if not self.is_published and self.transform is None and (self.mean is None or self.std is None):
             raise RobustcheckError(
                 t"{self.name} needs the normalisation that it was trained with: {details(mean='', std='')}. "
-                t"For a model that takes pixels from 0 to 1, give {keywords(mean=0, std=1)}."
+                t"For a model that takes pixels from 0 to 1, give {keywords(mean=0, std=1)}. "
+                t"Or give its evaluation transform as {keywords(transform='')}."
             )
         if self.interpolation not in (None, *INTERPOLATIONS):
             raise unknown("interpolation", self.interpolation, INTERPOLATIONS)
@@ -65,6 +72,35 @@ class Model:
             raise RobustcheckError(f"transform_input must be True or False, got {self.transform_input!r}.")
         self._tidy_numbers()
         self._tidy_classes()
+        self._tidy_threshold()
+        if self.prompt is not None and (self.scheme != "hf" or str(self.prompt).count("{}") != 1):
+            raise RobustcheckError(
+                'A prompt is for an hf: model of images and text, and has one {} for the class, as in "a '
+                f'photo of a {{}}". Got {self.prompt!r} for {self.name}.'
+            )
+
+    def _check_transform(self) -> None:
+        if self.transform is None:
+            return
+        if not callable(self.transform) or isinstance(self.transform, type):
+            raise RobustcheckError(f"transform must take a PIL image, got {self.transform!r:.80}.")
+        steps = ("mean", "std", "resize", "crop", "input_size", "interpolation", "channels")
+        if given := {name: "" for name in steps if getattr(self, name) is not None}:
+            raise RobustcheckError(
+                t"The transform of {self.name} does all its steps. Leave out {keywords(**given)}."
+            )
+
+    def _tidy_threshold(self) -> None:
+        given = self.threshold
+        values: list[object] = [] if given is None else [given]
+        if isinstance(given, Mapping) and given:
+            self._set("threshold", {str(name): value for name, value in given.items()})
+            values = [*given.values()]
+        if not all(isinstance(value, float) and 0 < value < 1 for value in values):
+            raise RobustcheckError(
+                f"threshold must be a probability between 0 and 1, or a dict of those by class, got "
+                f"{given!r}."
+            )
 
     def _check_source(self) -> None:
         if (self.source is None) == (self.predict is None):
@@ -125,6 +161,7 @@ class Model:
     def declaration(self, settings: Settings) -> dict[str, Any]:
         """What it says of the model, as plain values. Files count by their paths, and code does not."""
         plain = {key: value for key, value in vars(self).items() if key not in ("source", "predict", "name")}
+        plain["transform"] = None if self.transform is None else True
         if self.scheme not in (None, "predict"):
             plain["source"] = str(self.source) if self.is_published else settings.portable(self.source)
         plain["checkpoint"] = self.checkpoint and settings.portable(self.checkpoint)

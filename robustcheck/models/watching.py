@@ -12,21 +12,27 @@ class Watch:
         self._model = model
         self._hidden = hidden_modules(model.module)
         self._state = self._current_state()
-        self._named = snapshot(model.module)
         # What running the model itself changes, such as a log of its calls, says nothing of a test.
         self._volatile: set[Hashable] = set()
+        self._named = self._snapshot()
+
+    def _snapshot(self) -> dict[Hashable, object]:
+        transform = self._model.transform
+        return snapshot(self._model.module, self._volatile) | snapshot(
+            transform and transform.function, self._volatile
+        )
 
     def _current_state(self) -> object:
         return self._model.state(), tensors_digest(weights_of(*self._hidden))
 
     def has_changed(self) -> bool:
-        now = snapshot(self._model.module, self._volatile)
+        now = self._snapshot()
         # Whatever is new hangs from something that has changed.
         is_renamed = any(now.get(key, mark) != mark for key, mark in self._named.items())
         return is_renamed or self._current_state() != self._state
 
     def after_running(self) -> None:
-        now = snapshot(self._model.module, self._volatile)
+        now = self._snapshot()
         self._volatile |= {key for key, mark in self._named.items() if now.get(key, mark) != mark}
         self._hidden = hidden_modules(self._model.module)
         self._state, self._named = self._current_state(), now

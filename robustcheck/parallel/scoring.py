@@ -1,6 +1,7 @@
 """A model's passes as tasks, each of one block of the images."""
 
-from collections.abc import Generator, Hashable
+import math
+from collections.abc import Callable, Generator, Hashable
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -10,7 +11,7 @@ from torch import Tensor
 
 from robustcheck.corruptions.treatment import Treatment
 from robustcheck.data.decoding import Size
-from robustcheck.data.store import Pixels
+from robustcheck.data.store import Pixels, usual_size
 from robustcheck.errors import RobustcheckError
 from robustcheck.models.devices import borrowed
 from robustcheck.models.loaded import LoadedModel
@@ -35,12 +36,13 @@ class _Job:
     size: Size
     seed: int
     precision: str
+    is_unframed: bool
     probe: Pixels
     answers: Tensor | None = None
     runners: dict[torch.device, Runner] = field(default_factory=dict)
 
     def probed(self, device: torch.device) -> Tensor:
-        runner = Runner(self.model, self.size, device, self.seed, "fp32")
+        runner = Runner(self.model, self.size, device, self.seed, "fp32", self.is_unframed)
         return torch.cat([*runner.scores(self.probe, np.arange(len(self.probe)))])
 
     def runner(self, device: torch.device) -> Runner:
@@ -50,7 +52,9 @@ class _Job:
                     f"{self.model.name} gives other scores on a node of the Ray cluster than it does here. "
                     "It reads something that was not sent with it, or the node has other code installed."
                 )
-            self.runners = {device: Runner(self.model, self.size, device, self.seed, self.precision)}
+            self.runners = {
+                device: Runner(self.model, self.size, device, self.seed, self.precision, self.is_unframed)
+            }
         return self.runners[device]
 
 
@@ -61,18 +65,19 @@ class RemoteRunner:
         self, cluster: Cluster, model: LoadedModel, runner: Runner, clean: Pixels, settings: Settings
     ) -> None:
         self._cluster, self._runner, self._is_cached = cluster, runner, settings.cache
-        size = clean.shape[2], clean.shape[3]
+        size = usual_size(clean)
         job = _Job(
-            replace(model, files=None),
+            replace(model, files=None, prompted=None),
             size,
             settings.seed,
             settings.precision,
+            runner.is_unframed,
             np.array(clean[:PROBE_IMAGES]),
         )
         job.answers = job.probed(runner.device)
         with borrowed(model.module, torch.device("cpu"), torch.preserve_format):
             self._job = cluster.pack(job)
-        height, width = model.preprocessing.input_size or size
+        height, width = max(size, model.preprocessing.input_size or size, key=math.prod)
         self._block = max(1, min(LARGEST_BLOCK, BLOCK_BYTES // (3 * height * width)))
         self._sent: dict[Hashable, Ref] = {}
 
@@ -83,12 +88,12 @@ class RemoteRunner:
         blocks = places // self._block
         for block in np.unique(blocks).tolist():
             start = block * self._block
-            own, allowed = places[blocks == block] - start, self._runner.allowed
+            own, doubtful = places[blocks == block] - start, self._runner.doubtful
             names.append(task := (name, block, own.tobytes()))
             if task not in self._sent:
                 images = self._cluster.block(pixels, start, start + self._block)
                 self._sent[task] = self._cluster.submit(
-                    _score, [self._job, images], own, treatment, allowed, self._is_cached
+                    _score, [self._job, images], own, treatment, doubtful, self._is_cached
                 )
         return names
 
@@ -114,12 +119,12 @@ def _score(
     pixels: Pixels,
     places: Places,
     treatment: Treatment | None,
-    allowed: Places | None,
+    doubtful: Callable[[Tensor], Tensor],
     is_cached: bool,
 ) -> tuple[object, set[str], str | None, str | None]:
     job: _Job = packed.open()
     runner = job.runner(device)
-    runner.allowed = allowed
+    runner.doubtful = doubtful
     if is_cached:
         runner.identity()  # Each pass is then held against the trace.
     change = partial(treatment.apply, seed=job.seed) if treatment else None

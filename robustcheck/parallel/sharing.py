@@ -10,7 +10,7 @@ from robustcheck.digests import sealed, unsealed
 from robustcheck.files import write_atomically
 from robustcheck.models.running import Places
 from robustcheck.parallel.worker import Worker
-from robustcheck.tasks.outcomes import Table
+from robustcheck.tasks.task import Table
 
 # Each piece costs about as much as a few images do.
 _SMALLEST_PIECE = 64

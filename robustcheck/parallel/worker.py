@@ -21,6 +21,14 @@ class Worker:
         is_chosen = "OMP_NUM_THREADS" in os.environ  # Then it is each worker's.
         return _threads(self.threads if is_chosen else max(1, self.threads // self.size))
 
+    def claims(self, name: str) -> bool:
+        """True for the one worker that asks first."""
+        try:
+            (self.folder / f"{name}.claim").touch(exist_ok=False)
+        except FileExistsError:
+            return False
+        return True
+
     @contextmanager
     def alone_on(self, device: torch.device) -> Iterator[None]:
         """For a training. Its weights depend on the number of threads, so it gets a serial run's."""

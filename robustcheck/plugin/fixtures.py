@@ -39,7 +39,7 @@ def _robust_model_spec(request: pytest.FixtureRequest) -> Any:
 
 @pytest.fixture(scope="session")
 def _robust_data_source(request: pytest.FixtureRequest) -> Any:
-    return _parameter(request).source
+    return _parameter(request)
 
 
 @pytest.fixture
@@ -61,7 +61,7 @@ def robust_model(pytestconfig: pytest.Config, _robust_model_spec: Any) -> Loaded
 @pytest.fixture(scope="session")
 def robust_data(pytestconfig: pytest.Config, _robust_data_source: Any) -> ImageSet:
     """The held-out images. Override it with a fixture that returns anything that data= takes."""
-    return pytestconfig.stash[PROJECT].run.data(_robust_data_source)
+    return pytestconfig.stash[PROJECT].run.data(_robust_data_source.source, _robust_data_source.task)
 
 
 # The data comes first, so that missing data is found before a model trains.

@@ -29,12 +29,12 @@ class Gate:
 class DataSource:
     """pytest compares and hashes parameters, which arrays do not allow."""
 
-    def __init__(self, source: object) -> None:
-        self.source = source
+    def __init__(self, source: object, task: str | None) -> None:
+        self.source, self.task = source, task
         self.key = source if isinstance(source, str | PathLike) else id(source)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, DataSource) and self.key == other.key
+        return isinstance(other, DataSource) and (self.key, self.task) == (other.key, other.task)
 
     def __hash__(self) -> int:
         return hash(self.key)
@@ -71,11 +71,11 @@ class Generator:
             models = declare_models(given["models"])
             metafunc.parametrize(MODEL, models, indirect=True, ids=[_test_id(model.name) for model in models])
         if _is_ours(metafunc, DATA, "robust_data", "data", marked, given):
-            data = DataSource(given["data"])
+            data = DataSource(given["data"], given.get("task"))
             metafunc.parametrize(DATA, [data], indirect=True, ids=[pytest.HIDDEN_PARAM])
         if GRID in metafunc.fixturenames:
             grid = declare_grid(given, self._project.root, models)
-            gate = Gate(grid, key=(*(model.name for model in models), data, grid.key))
+            gate = Gate(grid, key=(*(model.name for model in models), data, grid.key, grid.method))
             metafunc.parametrize(GRID, [gate], indirect=True, ids=[pytest.HIDDEN_PARAM])
             if POINT in metafunc.fixturenames:
                 metafunc.parametrize(

@@ -61,7 +61,11 @@ class Recorder:
         report = yield
         error = call.excinfo
         is_expected = error and hasattr(report, "wasxfail") and GRID in parameters(item)
-        if error and is_expected and (error.errisinstance(RobustcheckError) or _is_at_chance(item)):
+        if (
+            error
+            and is_expected
+            and (error.errisinstance(RobustcheckError) or _is_at_chance(item) or _has_clean_drop(item))
+        ):
             # xfail expects a bound to fail. Here nothing was measured.
             report.outcome = "failed"
             del report.wasxfail
@@ -105,10 +109,9 @@ def _properties(item: Any) -> list[str]:
     is_cell = not hasattr(item, "cells")
     names = ["model", "data", "corruption", "severity"] if is_cell else ["model", "data"]
     if all(cell.is_measured and not cell.estimate for cell in ([item] if is_cell else item.cells)):
-        names += [
-            f"clean_{item.metric}",
-            *(["images", item.metric, "loss"] if is_cell else [f"mean_{item.metric}"]),
-        ]
+        names += ["metric", "clean_score", *(["images", "score", "loss"] if is_cell else ["mean_score"])]
+        if "accuracy" in item.subject.clean.metrics:
+            names += ["clean_accuracy", "accuracy" if is_cell else "mean_accuracy"]
         if item.subject.refusal is None:
             names += ["index", "degradation"] if is_cell else ["mean_index"]
     return names
@@ -123,6 +126,14 @@ def _code_of(item: pytest.Item) -> list[CodeType]:
     from robustcheck.usercode import code_of_test
 
     return code_of_test(getattr(item, "obj", None), (getattr(item, "funcargs", None) or {}).values())
+
+
+def _has_clean_drop(item: pytest.Item) -> bool:
+    """No other cell will fail for it."""
+    checks = (check for _, each in item.stash.get(JUDGED, []) for check in each.checks)
+    return any(
+        not each.passed and each.bound.endswith("_drop") and "clean " in each.figure for each in checks
+    )
 
 
 def _is_at_chance(item: pytest.Item) -> bool:

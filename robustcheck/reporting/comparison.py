@@ -5,8 +5,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from robustcheck.gates.means import mean_of, shares_right
+import numpy as np
+
+from robustcheck.gates.means import index_draws, mean_of, shares_right
 from robustcheck.reporting.views import GridView
+from robustcheck.stats.bootstrap import bootstrap_p_value, paired
 from robustcheck.stats.intervals import copies_of, index_gap_p_value
 
 Place = tuple[str, int]  # corruption and severity
@@ -58,6 +61,12 @@ class ModelComparison:
         leader = first if indexes[first] - indexes[second] > 1e-12 else None
         if any(cell.estimate for cells in rows for cell in cells):
             return Standing(name, indexes, leader, None)
+        if (clean := self.rated[first].subject.clean).draws is not None:
+            gaps = np.subtract(
+                *paired(*(index_draws(self.rated[at].subject.clean, rows[at])[1] for at in (first, second)))
+            )
+            chance = bootstrap_p_value(indexes[first] - indexes[second], gaps, clean.step / clean.score)
+            return Standing(name, indexes, leader, chance < level)
         answers = [(self.rated[at].subject.clean.correct, shares_right(rows[at])) for at in (first, second)]
         copies = copies_of(self.rated[first].subject.image_keys)
         return Standing(name, indexes, leader, index_gap_p_value(*answers, copies=copies) < level)
@@ -89,7 +98,7 @@ def _are_comparable(one: GridView, other: GridView) -> bool:
         and declared(one) == declared(other)
         and all(
             getattr(one.subject, key) == getattr(other.subject, key)
-            for key in ("absent_classes_masked", "image_keys")
+            for key in ("absent_classes_masked", "metric", "image_keys")
         )
         and treatments(one) == treatments(other)
     )

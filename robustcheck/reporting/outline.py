@@ -8,7 +8,15 @@ from robustcheck.reporting.classes import ClassFigures
 from robustcheck.reporting.comparison import ModelComparison, comparisons
 from robustcheck.reporting.failures import failure_blocks
 from robustcheck.reporting.studies import study_blocks
-from robustcheck.reporting.views import GridView, about, figure, grid_views, verdict_sentences
+from robustcheck.reporting.views import (
+    GridView,
+    SliceView,
+    about,
+    figure,
+    grid_views,
+    number,
+    verdict_sentences,
+)
 from robustcheck.results.schema import (
     CellRecord,
     CheckRecord,
@@ -41,6 +49,14 @@ _TERMS = {
 }
 
 
+_METRICS = {
+    "AUROC": "the chance that an image of a class scores above one that is not of it, as a mean over "
+    "classes.",
+    "mAP": "average precision, as a mean over classes.",
+    "Agreement": "the share of images that get the answer which they get when clean.",
+}
+
+
 def outline(document: Document, pictures: Sequence[Picture] = ()) -> Iterator[Block]:
     views = grid_views(document)
     yield Heading(1, f"Robustness report: {document.verdict}")
@@ -69,7 +85,16 @@ def outline(document: Document, pictures: Sequence[Picture] = ()) -> Iterator[Bl
         yield from pictures
     if document.run:
         yield from _provenance_blocks(document, document.run)
-        yield from (Heading(2, "Terms"), Terms(_TERMS))
+        others = {
+            name: text
+            for name, text in _METRICS.items()
+            if any(s.metric == name.lower() for s in document.subjects)
+        }
+        if any(each.metric != "accuracy" for each in document.subjects):
+            others["Score"] = (
+                "the chosen metric. The index, degradation and baseline go by it in place of accuracy."
+            )
+        yield from (Heading(2, "Terms"), Terms(_TERMS | others))
 
 
 def _verdict(verdict: str) -> Entry:
@@ -118,6 +143,35 @@ def _model_blocks(view: GridView) -> Iterator[Block]:
         [[name, *(_brief(view.cells.get((name, s))) for s in view.severities)] for name in view.corruptions],
     )
     yield Folded("Every cell, with its parameters, intervals and bounds", [_cells_table(view)])
+    if view.slices:
+        yield _slices_table(view)
+
+
+def _slices_table(view: GridView) -> Table:
+    def row(part: SliceView) -> list[str | Entry]:
+        clean, mean = part.clean.score, part.mean
+        index = mean / clean if mean is not None and clean and not part.clean.index_refused else None
+        worst = "n/a" if mean is None else min(part.scores, key=lambda name: part.scores[name] or 0)
+        figures = (
+            (part.clean.images, ","),
+            (clean, ".1%"),
+            (mean, ".1%"),
+            (index, ".3f"),
+            (part.scores.get(worst), ".1%"),
+        )
+        return [part.title, worst, *(Entry(number(value, style), value) for value, style in figures)]
+
+    parts = sorted(view.slices, key=lambda each: 2 if each.mean is None else each.mean)
+    headers = [
+        "Slice",
+        "Worst cell",
+        "Images",
+        "Clean",
+        f"Mean {view.grid.metric}",
+        "Mean index",
+        "In the worst cell",
+    ]
+    return Table(headers, [*map(row, parts)], text_columns=2)
 
 
 def _brief(cell: CellRecord | None) -> str | Entry:
@@ -140,7 +194,7 @@ def _change(cell: CellRecord) -> Entry:
 
 
 def _cells_table(view: GridView) -> Table:
-    title = view.subject.metrics[metric := view.subject.metric]
+    title = view.subject.metrics.get(metric := view.subject.metric) or metric
     plain = {each: name for name, each in view.subject.metrics.items() if each and name != metric}
 
     def figures(record: Figures, *against_clean: str | Entry) -> list[str | Entry]:

@@ -68,7 +68,12 @@ def plots(document: Document) -> Iterator[Plot]:
             f" (the first {MOST_MODELS} models)" if len(group.views) > MOST_MODELS else ""
         )
         panels = [_accuracy(comparison, name) for name in comparison.corruptions]
-        yield Plot(f"accuracy-{number}", f"Accuracy over severity, with its intervals: {title}", panels, 5)
+        yield Plot(
+            f"accuracy-{number}",
+            f"{group.views[0].grid.metric.capitalize()} over severity, with its intervals: {title}",
+            panels,
+            5,
+        )
         if comparison.rated:
             maps = [*map(_heat_map, comparison.rated)]
             yield Plot(
@@ -147,7 +152,9 @@ def _by_corruption(comparison: ModelComparison) -> Chart:
                 [mean_interval(g, view.subject, "index") for g in groups],
             )
         )
-    return Chart("", "", "mean index (corrupted / clean accuracy)", lines, rows=[*rows])
+    return Chart(
+        "", "", f"mean index (corrupted / clean {comparison.views[0].grid.metric})", lines, rows=[*rows]
+    )
 
 
 def _confusion_matrices(view: GridView) -> Iterator[Shading]:

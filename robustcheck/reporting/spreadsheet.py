@@ -14,6 +14,7 @@ _NAMES = ("model", "data", "suite", "corruption", "group", "severity", "paramete
 _FIGURES = ("accuracy", "clean_accuracy", "index", "degradation", "loss", "precision", "recall", "f1")
 _MORE = ("top5_accuracy", "balanced_accuracy", "calibration_error")
 _RANGES = ("accuracy_low", "accuracy_high", "index_low", "index_high")
+_SCORES = ("metric", "score", "clean_score", "score_low", "score_high")
 
 _MONTHS = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
 _CONVERTED = re.compile(
@@ -32,14 +33,18 @@ def csv_report(document: Document) -> str:
     added = [
         *dict.fromkeys(n for each in document.subjects for n in each.metrics if n not in (*_FIGURES, *_MORE))
     ]
-    writer.writerow([*_NAMES, *_FIGURES, *_MORE, *_RANGES, "baseline_drop", "estimate", *added])
+    writer.writerow([*_NAMES, *_FIGURES, *_MORE, *_RANGES, "baseline_drop", "estimate", *_SCORES, *added])
     # Quoting all text keeps a ; in a name whole for a spreadsheet that splits on it.
     writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
     for cell in document.cells:
-        values = {**dict(cell), "parameters": json.dumps(cell.parameters), "clean_accuracy": cell.clean_score}
+        values = {**dict(cell), "parameters": json.dumps(cell.parameters)}
         row = [values.get(name) for name in (*_NAMES, *_FIGURES, *_MORE)]
-        row += [*cell.score_interval, *(cell.index_interval or (None, None))]
-        row += [cell.baseline and cell.baseline.drop, int(cell.estimate), *map(values.get, added)]
+        row += [
+            *(cell.score_interval if cell.metric == "accuracy" else (None, None)),
+            *(cell.index_interval or (None, None)),
+        ]
+        row += [cell.baseline and cell.baseline.drop, int(cell.estimate)]
+        row += [cell.metric, cell.score, cell.clean_score, *cell.score_interval, *map(values.get, added)]
         writer.writerow([_as_text(value) if isinstance(value, str) else value for value in row])
     return file.getvalue()
 

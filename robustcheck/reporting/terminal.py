@@ -48,7 +48,8 @@ def terminal_lines(document: Document, markup: Markup) -> Iterator[str]:
             + ("; after a ~, they hold the full run's figure at 99.9%" if quick else "")
             + "."
         )
-        yield "Cells give accuracy in % and the index (corrupted / clean). ! marks a failure."
+        metrics = " or ".join(dict.fromkeys(view.grid.metric for view in views))
+        yield f"Cells give {metrics} in % and the index (corrupted / clean). ! marks a failure."
     if document.tests or document.partial or document.errors:
         colour = _COLOURS.get(document.verdict, "yellow")
         yield from (markup(line, **{colour: True}) for line in wrapped(verdict_sentences(document)))

@@ -3,6 +3,8 @@
 import re
 from collections import Counter
 from dataclasses import dataclass
+from statistics import fmean
+from typing import NamedTuple
 
 from robustcheck.errors import listing
 from robustcheck.reporting.blocks import Entry
@@ -12,8 +14,20 @@ from robustcheck.results.schema import (
     Document,
     Figures,
     GridRecord,
+    SliceFigures,
     SubjectRecord,
 )
+
+
+class SliceView(NamedTuple):
+    title: str
+    clean: SliceFigures
+    scores: dict[str, float | None]  # by cell
+
+    @property
+    def mean(self) -> float | None:
+        known = [each for each in self.scores.values() if each is not None]
+        return fmean(known) if len(known) == len(self.scores) else None
 
 
 @dataclass(frozen=True)
@@ -55,7 +69,24 @@ class GridView:
             images += f" of {subject.images_available:,}"
         height, width = subject.working_size
         clean = with_interval(subject.clean, "score", ".1%")
-        lines = [f"Clean {grid.metric} {clean} on {images} images at {height}x{width}."]
+        size = f"{height}x{width}"
+        if subject.sizes_vary:
+            own = (
+                "their own sizes"
+                if subject.corrupt_at == "native"
+                else f"a shorter side of {min(height, width)}"
+            )
+            size = f"{own} (median {size})"
+        lines = [f"Clean {grid.metric} {clean} on {images} images at {size}."]
+        if subject.preprocessing.get("transform") or subject.corrupt_at != "input":
+            steps = (
+                "your transform" if subject.preprocessing.get("transform") else "the model's resize and crop"
+            )
+            lines.append(f"They were corrupted at that size, before {steps}.")
+        if subject.task == "consistency":
+            lines.append(
+                "No labels: a corrupted image is right where the model answers as it did when clean."
+            )
         if repeats := sum("-" in key for key in subject.image_keys):
             lines.append(f"{repeats:,} of them are copies of others, which do not narrow the intervals.")
         if grid.suite_follows_size:
@@ -95,7 +126,23 @@ class GridView:
                 f"mCE {about(grid)}{grid.mce:.1f}, relative mCE {about(grid)}{relative}, "
                 f"against {grid.mce_reference}."
             )
-        return lines
+        if scored := [each for each in self.slices if each.mean is not None]:
+            lowest = min(scored, key=lambda each: each.mean or 0)
+            lines.append(
+                f"The worst slice is {lowest.title}: mean {grid.metric} {lowest.mean:.1%} on "
+                f"{lowest.clean.images:,} images, against {number(lowest.clean.score, '.1%')} clean."
+            )
+        return [*lines, *dict.fromkeys(note for each in (grid, *self.cells.values()) for note in each.notes)]
+
+    @property
+    def slices(self) -> list[SliceView]:
+        """Over the cells that ran in full."""
+        cells = [cell for cell in self.cells.values() if cell.slices]
+        return [
+            SliceView(f"{name} {value}", clean, {cell.name: cell.slices[name][value].score for cell in cells})
+            for name, values in (self.subject.clean.slices.items() if cells else ())
+            for value, clean in values.items()
+        ]
 
 
 def grid_views(document: Document) -> list[GridView]:

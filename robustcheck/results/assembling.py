@@ -8,8 +8,9 @@ import numpy as np
 
 from robustcheck.errors import RobustcheckError
 from robustcheck.files import without_folders
+from robustcheck.gates import means
 from robustcheck.gates.mce import mean_corruption_error
-from robustcheck.gates.means import against_clean, mean_of, means_by_group, worst_of
+from robustcheck.gates.means import mean_of, means_by_group, worst_of
 from robustcheck.results import schema
 from robustcheck.results.schema import (
     CellRecord,
@@ -164,6 +165,7 @@ def _with_verdict[Item: Judged](record: Item, verdicts: list[tuple[str, Judged]]
     record = record.model_copy()
     record.verdict = verdict_of(outcome for outcome, _ in verdicts)
     record.checks = [check for _, each in verdicts for check in each.checks]
+    record.notes = [*dict.fromkeys(note for _, each in verdicts for note in each.notes)]
     record.baseline = next((each.baseline for _, each in verdicts if each.baseline), None)
     return record
 
@@ -193,7 +195,7 @@ def _add_figures(grid: GridRecord, cells: dict[str, CellRecord], subject: Subjec
 
 def mean_interval(cells: Sequence[CellRecord], subject: SubjectRecord, figure: str) -> Interval:
     if not any(cell.estimate for cell in cells):
-        return against_clean(subject.clean.correct, copies_of(subject.image_keys), cells).interval(figure)
+        return means.mean_interval(subject.clean, copies_of(subject.image_keys), cells, figure)
     ends = [
         getattr(cell, f"{figure}_interval") if cell.estimate else [getattr(cell, figure)] * 2
         for cell in cells

@@ -3,21 +3,27 @@
 from dataclasses import replace
 from typing import NamedTuple
 
+import numpy as np
+
 from robustcheck.errors import RobustcheckError
-from robustcheck.gates.baselines import shared_images
+from robustcheck.gates.baselines import Entry, shared_images
 from robustcheck.gates.removals import Removal
 from robustcheck.results.saving import entries_of
 from robustcheck.results.schema import (
     Document,
 )
-from robustcheck.stats.intervals import Paired, copies_of
+from robustcheck.stats.bootstrap import as_draws, bootstrap_interval, bootstrap_p_value, paired
+from robustcheck.stats.intervals import Interval, Paired, copies_of
 
 
 class Move(NamedTuple):
     title: str
     cell: str
-    paired: Paired
-    evidence: Paired  # without copies
+    images: int
+    before: float
+    drop: float
+    interval: Interval  # of the drop
+    p_value: float
     removal: Removal
 
 
@@ -40,6 +46,7 @@ def compare(old: Document, new: Document) -> Comparison:
     )
     by_name = {str(entry): entry for entry in after.values()}
     limited = any(each.run and each.run.limit for each in (old, new)) or has_estimates(old, new)
+    steps = {each.metric: each.clean.step for each in new.subjects}
     moves, problems = [], []
     for key, first in before.items():
         if not (second := after.get(key) or by_name.get(str(first))):
@@ -56,15 +63,36 @@ def compare(old: Document, new: Document) -> Comparison:
             cell = f"{facts['corruption']}-{facts['severity']}" if facts["corruption"] else "clean"
             suites = {each.facts["suite"] for each in before.values()} - {None}
             cell += f" ({facts['suite']})" if len(suites) > 1 and bool(facts["suite"]) else ""
-            paired = Paired.of(first.on(images), second.on(images))
             # Two subsets of one set of images differ, and nothing has left.
             removal = Removal.of([first], first.images if limited else images, second.classes)
-            title = f"{facts['model']} on {facts['data']}"
-            moves.append(Move(title, cell, paired, paired.without_copies(copies_of(images)), removal))
+            if figures := _moved(first, second, images, steps.get(facts["metric"], 0)):
+                moves.append(
+                    Move(f"{facts['model']} on {facts['data']}", cell, len(images), *figures, removal)
+                )
+            else:
+                problems.append(f"{first} cannot be compared: its {facts['metric']} is of other images.")
     known = {*map(str, before.values())}
     return Comparison(
         moves, problems + [f"{name} is only in the second file." for name in by_name if name not in known]
     )
+
+
+def _moved(
+    old: Entry, new: Entry, images: list[str], step: float
+) -> tuple[float, float, Interval, float] | None:
+    if not (old.scores and (before := old.scores[""].draws) and (after := new.scores[""].draws)):
+        counts = Paired.of(old.on(images), new.on(images))
+        evidence = counts.without_copies(copies_of(images))
+        return (
+            (counts.kept + counts.lost) / counts.images,
+            counts.drop,
+            evidence.drop_interval(),
+            evidence.p_value,
+        )
+    if not len(old.images) == len(new.images) == len(images):
+        return None
+    drop, draws = old.score - new.score, np.subtract(*paired(as_draws(before), as_draws(after)))
+    return old.score, drop, bootstrap_interval(drop, draws, step), bootstrap_p_value(drop, draws, step)
 
 
 def has_estimates(*documents: Document) -> bool:

@@ -82,7 +82,8 @@ def _whole(document: Document) -> Document:
 def as_json(document: Document) -> dict[str, Any]:
     plain = document.model_dump()
     for record, metric in _scored(plain):
-        record |= {key.replace("score", metric): record[key] for key in _SCORES if key in record}
+        if any(metric in each.metrics for each in document.subjects):  # A user's own may have any name.
+            record |= {key.replace("score", metric): record[key] for key in _SCORES if key in record}
     return plain
 
 

@@ -18,6 +18,8 @@ _LONGEST_SIDE = 256
 def flipped_images(cell: Cell, inputs: Inputs) -> list[FlippedImage]:
     """Those where the model was surest of its wrong answer."""
     seen = cell.so_far
+    if seen.targets.ndim > 1:  # It has no one answer to show.
+        return []
     lost = np.flatnonzero(cell.clean.correct[: seen.images] & ~seen.correct)
     places = lost[np.argsort(-seen.columns["confidence"][lost], kind="stable")[:_PER_CELL]]
     if not len(places):

@@ -2,10 +2,14 @@
 
 from collections.abc import Iterable
 from dataclasses import asdict
+from math import isnan, nan
 from typing import Any
+
+import numpy as np
 
 from robustcheck.data.labels import is_synset
 from robustcheck.digests import digest
+from robustcheck.errors import RobustcheckError
 from robustcheck.files import portable
 from robustcheck.gates.cell import Cell
 from robustcheck.gates.evaluator import Evaluator
@@ -16,6 +20,7 @@ from robustcheck.results import schema
 from robustcheck.results.flipped import flipped_images
 from robustcheck.results.provenance import provenance
 from robustcheck.results.replaying import Replay, StoredSubject
+from robustcheck.stats.bootstrap import as_stored
 from robustcheck.tasks.outcomes import Outcomes
 from robustcheck.wording import Message
 
@@ -36,7 +41,7 @@ class Journal:
                 entry.run = run.document.run if isinstance(run, Replay) else provenance(run)
             is_new = self._is_new((subject := item.subject).id)
             if isinstance(subject, LiveSubject):
-                entry.subjects += [_subject(subject)] if is_new else []
+                entry.subjects += [_subject(subject, summary.cells[0])] if is_new else []
                 entry.work[subject.passes.name] = _work(subject)
             elif isinstance(subject, StoredSubject) and is_new:
                 entry.subjects.append(subject.record.model_copy())
@@ -64,7 +69,9 @@ class Journal:
 
 def _judged(key: str, item: Cell | Summary) -> schema.Judged:
     record = schema.Judged(
-        id=key, checks=[schema.CheckRecord(**asdict(c), passed=c.passed) for c in item.checks]
+        id=key,
+        notes=item.notes,
+        checks=[schema.CheckRecord(**asdict(c), passed=c.passed) for c in item.checks],
     )
     if change := item.baseline_change:
         figures = {
@@ -76,13 +83,13 @@ def _judged(key: str, item: Cell | Summary) -> schema.Judged:
     return record
 
 
-def _subject(subject: LiveSubject) -> schema.SubjectRecord:
-    names, aliases = subject.clean.class_names, subject.model.class_aliases
+def _subject(subject: LiveSubject, cell: Cell) -> schema.SubjectRecord:
+    names, aliases, targets = subject.clean.class_names, subject.model.class_aliases, subject.clean.targets
     record = schema.SubjectRecord(
         id=subject.id,
         **subject.facts,
         task=subject.task.name,
-        metrics={name: metric.title for name, metric in subject.clean.metrics.items()},
+        metrics={name: subject.clean.metrics[name].title for name in _recorded(subject.clean)},
         images=len(subject.data),
         images_available=len(subject.data.whole),
         preprocessing=subject.model.preprocessing.record(),
@@ -92,15 +99,18 @@ def _subject(subject: LiveSubject) -> schema.SubjectRecord:
         declaration_digest=subject.model.declaration,
         data_digest=subject.data.fingerprint,
         training=portable(subject.model.training),
-        clean=schema.Figures(**_figures(subject.clean)),
+        clean=schema.Figures(**_figures(cell, is_clean=True)),
         classes=names,
         image_ids=list(subject.data.ids),
         image_keys=subject.image_keys,
-        labels=subject.clean.targets.tolist(),
+        labels=targets.tolist() if targets.ndim == 1 else [np.flatnonzero(row).tolist() for row in targets],
+        slices=subject.slices,
     )
     if aliases and any(map(is_synset, names)):  # They get words.
         pairs = zip(names, aliases, strict=True)
         record.class_titles = [known[1] if is_synset(name) and known[1:] else name for name, known in pairs]
+    if targets.ndim > 1:
+        record.class_titles = [*(record.class_titles or names), "(missed)"]
     return record
 
 
@@ -139,10 +149,11 @@ def _cell(cell: Cell) -> schema.CellRecord:
         group=cell.group,
         **cell.facts,
         clean_score=cell.clean_score,
+        **({"clean_accuracy": cell.clean.accuracy} if "accuracy" in cell.clean.metrics else {}),
         # A reference model would have to run on every image.
         reference=None if cell.estimate and cell.grid.reference else cell.reference,
         estimate=cell.estimate is not None,
-        **_figures(cell.so_far),
+        **_figures(cell),
     )
 
     def ends(figure: str, hits: tuple[int, int]) -> tuple[float, float]:
@@ -150,22 +161,69 @@ def _cell(cell: Cell) -> schema.CellRecord:
 
     if estimate := cell.estimate:
         record.score_interval = ends("score", estimate.hits_range)
-    if cell.subject.refusal is None:
-        hits = (estimate or cell.corrupted).hits
+    if cell.subject.refusal is None and estimate:
         record.index, record.degradation = (
-            figure_from_hits(f, hits, cell.clean) for f in ("index", "degradation")
+            figure_from_hits(f, estimate.hits, cell.clean) for f in ("index", "degradation")
         )
-        record.index_interval = ends("index", estimate.hits_range) if estimate else cell.index_interval
+        record.index_interval = ends("index", estimate.hits_range)
+    elif cell.subject.refusal is None:
+        record.index, record.degradation, record.index_interval = (
+            cell.index,
+            cell.degradation,
+            cell.index_interval,
+        )
     return record
 
 
-def _figures(outcomes: Outcomes) -> dict[str, Any]:
+def _scores(outcomes: Outcomes) -> dict[str, Any]:
+    try:
+        score = outcomes.score
+    except RobustcheckError:  # A user's metric need have no value for a slice.
+        score = nan
+    values = {"score": score, **{name: outcomes.value(name) for name in _recorded(outcomes)}}
+    draws = None if isnan(score) else outcomes.draws
     return {
         "images": outcomes.images,
-        "metric": outcomes.metric,
-        "score": outcomes.score,
-        "score_interval": outcomes.interval(outcomes.metric),
-        **{name: outcomes.value(name) for name in outcomes.known_metrics},
-        "correct": (outcomes.correct.astype("u1") + ord("0")).tobytes().decode(),
+        "metric": outcomes.chosen.name,
+        **{name: None if isnan(value) else value for name, value in values.items()},
+        "score_interval": None if isnan(score) else outcomes.interval(outcomes.chosen),
+        **({} if draws is None else {"draws": as_stored(draws), "step": outcomes.step}),
         "confusions": outcomes.confusions.tolist(),
+    }
+
+
+def _recorded(outcomes: Outcomes) -> list[str]:
+    """Those that cost a sort only if they were asked for."""
+    return [
+        name
+        for name, each in outcomes.metrics.items()
+        if (
+            name in outcomes.values
+            if outcomes.is_saved
+            else not each.needs_outputs or each is outcomes.chosen
+        )
+    ]
+
+
+def _figures(cell: Cell, is_clean: bool = False) -> dict[str, Any]:
+    def of_slice(name: str, value: str, part: Cell) -> schema.SliceFigures:
+        if not is_clean:
+            return schema.SliceFigures(**_scores(part.corrupted))
+        scores = _scores(part.clean)
+        reason = (
+            "it has no score."
+            if scores["score"] is None
+            else cell.subject.slice_refusal(part.clean, name, value)
+        )
+        return schema.SliceFigures(**scores, index_refused=reason)
+
+    outcomes = cell.clean if is_clean else cell.so_far
+    cell.require_score(outcomes)
+    slices = cell.slices if is_clean or not cell.estimate else {}
+    return {
+        **_scores(outcomes),
+        "correct": (outcomes.correct.astype("u1") + ord("0")).tobytes().decode(),
+        "slices": {
+            name: {v: of_slice(name, v, part) for v, part in parts.items()} for name, parts in slices.items()
+        },
     }

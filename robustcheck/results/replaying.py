@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from math import nan
 from os import PathLike
 from typing import Any, NamedTuple
 
@@ -13,12 +14,13 @@ from robustcheck.data.sources import is_on_disk, name_of
 from robustcheck.digests import digest
 from robustcheck.errors import RobustcheckError, listing, unknown
 from robustcheck.evaluation.grid import Grid
+from robustcheck.evaluation.method import Method
 from robustcheck.evaluation.run import Run
 from robustcheck.files import portable
 from robustcheck.gates.chance import Refusal
 from robustcheck.gates.evaluator import Evaluator
 from robustcheck.gates.mce import ALEXNET, Reference
-from robustcheck.gates.subject import FACTS, signature
+from robustcheck.gates.subject import FACTS, places_of, signature
 from robustcheck.gates.summary import Summary
 from robustcheck.models.loaded import LoadedModel
 from robustcheck.models.preprocessing import Preprocessing
@@ -27,11 +29,13 @@ from robustcheck.parallel.worker import Worker
 from robustcheck.results.file import read_results, results_file
 from robustcheck.results.merging import commit_of
 from robustcheck.results.provenance import current_commit
-from robustcheck.results.schema import CellRecord, Document, Figures, SubjectRecord
+from robustcheck.results.schema import CellRecord, Document, Figures, SliceFigures, SubjectRecord
 from robustcheck.settings import Settings
+from robustcheck.stats.bootstrap import as_draws
 from robustcheck.stats.intervals import copies_of
 from robustcheck.stats.sameness import is_same_corruption
 from robustcheck.tasks import TASKS
+from robustcheck.tasks.metrics import find_metric
 from robustcheck.tasks.outcomes import Outcomes
 from robustcheck.training.recipe import Recipe, find_recipe
 from robustcheck.wording import Message, option
@@ -94,20 +98,22 @@ class Replay(Evaluator):
     def trained(self, name: str, title: str, recipe: Recipe) -> Any:
         return _Unloaded(name, recipe=recipe)
 
-    def data(self, source: object) -> Any:
+    def data(self, source: object, task: str | None = None) -> Any:
         if isinstance(source, str | PathLike):
-            images = super().data(source) if is_on_disk(source, self.settings) else None
+            images = super().data(source, task) if is_on_disk(source, self.settings) else None
             return _Unloaded(name_of(source, self.settings), images=images)
-        return source if isinstance(source, _Unloaded) else super().data(source)
+        return source if isinstance(source, _Unloaded) else super().data(source, task)
 
     def summary(self, model: object, data: object, grid: Grid) -> Summary:
-        model_, images = self.model(model), self.data(data)
-        wanted = (model_.name, images.name, grid.masked, grid.archive and grid.archive.suite)
+        model_, images = self.model(model), self.data(data, (method := grid.method).task)
+        wanted = (model_.name, images.name, method.masked, method.archive and method.archive.suite)
         facts = ("model", "data", "absent_classes_masked", "archive")
         namesakes = [
             each for each in self.document.subjects if tuple(getattr(each, key) for key in facts) == wanted
         ]
-        found = [each for each in namesakes if _is_of(each, model_, images, self.settings)]
+        found = [
+            each for each in namesakes if _is_of(each, model_, images, self.settings) and _is_by(each, method)
+        ]
         title = f"{model_.name} on {images.name}"
         if not namesakes:
             held = dict.fromkeys(f"{each.model} on {each.data}" for each in self.document.subjects)
@@ -118,18 +124,21 @@ class Replay(Evaluator):
             raise RobustcheckError(
                 f"The results have {title} {len(found)} times. Give each model and data set its own name."
                 if found
-                else f"The results have {title} with another recipe, checkpoint, details or images."
+                else f"The results have {title} with another recipe, checkpoint, details, images, "
+                "metric or slices."
             )
         if isinstance(model_, _Unloaded):
             self._require_current(model_.spec, found[0].weights_digest, found[0].code_digest)
         stored = images.opened if isinstance(images, _Unloaded) else None
-        if stored and set(stored.content_keys) != set(found[0].image_keys):
+        if stored and _held(stored.content_keys, method.slices_of(stored)) != _held(
+            found[0].image_keys, found[0].slices
+        ):
             raise RobustcheckError(
                 f"The images of {images.name} have changed since the results were measured. Run the jobs "
                 "again, or judge them where those files are absent."
             )
         if (key := found[0].id) not in self._stored:
-            self._stored[key] = StoredSubject(found[0], self.document, self)
+            self._stored[key] = StoredSubject(found[0], self.document, self, method)
         subject, spec = self._stored[key], grid.reference
         reference = _StoredReference(subject, spec, self._require_current) if spec else None
         return Summary(subject, grid, reference, self.baselines)
@@ -157,6 +166,10 @@ class Replay(Evaluator):
         return None
 
 
+def _held(keys: Sequence[str], slices: dict[str, list[str]]) -> set[tuple[str, ...]]:
+    return set(zip(keys, *(slices[name] for name in sorted(slices)), strict=True))
+
+
 def _is_of(record: SubjectRecord, model: Any, images: Any, settings: Settings) -> bool:
     """As far as that shows without loading them."""
     steps = Preprocessing.from_record(record.preprocessing)
@@ -175,12 +188,37 @@ def _is_of(record: SubjectRecord, model: Any, images: Any, settings: Settings) -
     return steps.with_details(model.spec) == steps
 
 
+def _is_by(record: SubjectRecord, method: Method) -> bool:
+    if record.task not in TASKS:
+        raise unknown("task in the results:", record.task, TASKS, "Upgrade pytest-robustcheck.")
+    if method.task not in (None, record.task) or (record.task == "consistency" != method.task):
+        return False
+    metric = find_metric(method.metric, TASKS[record.task].outcomes)
+    size = method.corrupt_at or (
+        "native" if record.preprocessing.get("transform") and not record.archive else "input"
+    )
+    functions = {name: slicer for name, slicer in method.slices if callable(slicer)}
+    return (
+        (metric.name, metric.code, size) == (record.metric, record.metric_code, record.corrupt_at)
+        and record.slices.keys() == dict(method.slices).keys()
+        and all(
+            [str(f(image)) for image in record.image_ids] == record.slices[n] for n, f in functions.items()
+        )
+    )
+
+
 class StoredSubject:
-    def __init__(self, record: SubjectRecord, document: Document, run: Run) -> None:
-        if record.task not in TASKS:
-            raise unknown("task in the results:", record.task, TASKS, "Upgrade pytest-robustcheck.")
+    def __init__(self, record: SubjectRecord, document: Document, run: Run, method: Method) -> None:
         self.record, self.run, self.name, self.metric = record, run, record.model, record.metric
-        labels = np.array(record.labels)
+        self._kind, self.slices = TASKS[record.task].outcomes, record.slices
+        self._chosen = find_metric(method.metric, self._kind)
+        labels: Any
+        if record.task == "multilabel":
+            labels = np.zeros((len(record.labels), len(record.classes)), bool)
+            for row, own in zip(labels, record.labels, strict=True):
+                row[own] = True
+        else:
+            labels = np.array(record.labels)
         whole = ImageSet(record.data, [""] * record.images_available, [], labels, None)
         self.data = ImageSet(record.data, record.image_ids, [], labels, None, whole)
         self._copies = copies_of(record.image_keys)
@@ -193,11 +231,24 @@ class StoredSubject:
         self.is_imagenet = any(cell.reference and cell.reference.model == ALEXNET for cell in self._cells)
 
     def _outcomes(self, figures: Figures) -> Outcomes:
-        record, columns = self.record, {"correct": figures.correct, "target": self.data.labels}
-        values = {name: figures.value(name) for name in record.metrics}
-        return TASKS[record.task].outcomes.saved(
-            columns, record.classes, self._copies, values, figures.confusions
-        )
+        return self._restored(figures, figures.correct, np.arange(figures.images))
+
+    def _restored(self, figures: SliceFigures, correct: Any, places: Any) -> Outcomes:
+        """The file keeps few columns, and counts in place of the answers."""
+        columns = {"correct": correct[places], "target": self.data.labels[places]}
+        outcomes = self._kind(columns, self.record.classes, self._copies[places], self._chosen)
+        values = {name: getattr(figures, name) for name in self.record.metrics} | {self.metric: figures.score}
+        outcomes.values = {name: nan if value is None else value for name, value in values.items()}
+        outcomes.known_draws = {} if figures.draws is None else {self.metric: as_draws(figures.draws)}
+        outcomes.confusions, outcomes.is_saved = np.array(figures.confusions, np.int64).reshape(-1, 3), True
+        return outcomes
+
+    def sliced(self, whole: Outcomes, treatment: Treatment | None, name: str, value: str) -> Outcomes:
+        figures = self.cells_under(treatment)[0] if treatment else self.record.clean
+        return self._restored(figures.slices[name][value], whole.correct, places_of(self, name, value))
+
+    def slice_refusal(self, clean: Outcomes, name: str, value: str) -> str | None:
+        return self.record.clean.slices[name][value].index_refused
 
     def advice(self) -> list[Message]:
         return []

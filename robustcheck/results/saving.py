@@ -1,14 +1,18 @@
 """Saving a run's results as the baseline, and saying what that accepts."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from robustcheck.errors import RobustcheckError, listing
-from robustcheck.gates.baselines import Baseline, Entry, save_baseline
+from robustcheck.gates.baselines import Baseline, Entry, Score, save_baseline
 from robustcheck.results.schema import (
     Document,
+    Figures,
+    SliceFigures,
+    SubjectRecord,
 )
 from robustcheck.stats.intervals import Paired
 from robustcheck.wording import keywords, option
@@ -42,12 +46,12 @@ def save_results_as_baseline(document: Document, path: Path, previous: Path | No
     return (
         [f"{saved} That accepts:", *drops]
         if drops
-        else [saved + (" No accuracy dropped." if not unmatched else "")]
+        else [saved if unmatched else f"{saved} No {entries[0].facts['metric']} dropped."]
     )
 
 
 def entries_of(document: Document, above_chance: bool = False) -> Iterator[Entry]:
-    classes = {each.id: [each.classes[at] for at in sorted(set(each.labels))] for each in document.subjects}
+    classes = {each.id: [each.classes[at] for at in each.present] for each in document.subjects}
     for cell in document.cells:
         subject = document.subject[cell.subject]
         if document.run and not (above_chance and subject.index_refused):
@@ -59,18 +63,39 @@ def entries_of(document: Document, above_chance: bool = False) -> Iterator[Entry
                 "precision": subject.precision,
             }
             for figures, facts in ((subject.clean, dict(subject)), (cell, corrupted)):
-                yield Entry.of(
+                entry = Entry.of(
                     subject.image_keys[: figures.images], figures.correct, classes[subject.id], **facts
                 )
+                yield replace(entry, scores=_scores(figures, subject))
+
+
+def _scores(figures: Figures, subject: SubjectRecord) -> dict[str, Score]:
+    def hits(part: SliceFigures) -> dict[str, int] | None:
+        found = {subject.classes[true]: count for true, answer, count in part.confusions if true == answer}
+        return found if subject.task == "multilabel" else None
+
+    if figures.draws is None and subject.task != "multilabel":
+        return {}
+    parts = {
+        f"{name} {value}": each for name, values in figures.slices.items() for value, each in values.items()
+    }
+    return {
+        scope: Score(each.score, each.images, each.draws, hits(each))
+        for scope, each in {"": figures, **parts}.items()
+        if each.score is not None
+    }
 
 
 def _accepted(old: Entry, new: Entry) -> str | None:
     images = sorted(set(old.images) & set(new.images))
     if reasons := new.differences(old) or ([] if images else ["no image is the same"]):
-        change = f"{old.correct.mean():.1%} -> {new.correct.mean():.1%}"
+        change = f"{old.score:.1%} -> {new.score:.1%}"
         return f"  {new}: {change}, not comparable: {'; '.join(reasons)}"
     before, after = old.on(images), new.on(images)
     gone = len(old.images) - len(images)
+    if new.scores and new.scores[""].draws:
+        is_worse = new.score < old.score or gone
+        return f"  {new}: {new.facts['metric']} {old.score:.1%} -> {new.score:.1%}" if is_worse else None
     if Paired.of(before, after).drop > 0 or (gone and new.facts["corruption"] is None):
         rest = f"; the baseline's {gone} others are gone" if gone else ""
         return f"  {new}: {before.mean():.1%} -> {after.mean():.1%} on {len(images)} images{rest}"

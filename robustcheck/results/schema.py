@@ -58,18 +58,28 @@ class Judged(Record):
     verdict: str = "measured"
     checks: list[CheckRecord] = []
     baseline: ChangeRecord | None = None
+    notes: list[str] = []
 
 
-class Figures(Record):
+class SliceFigures(Record):
     """Each of the task's metrics is a further key."""
 
     images: int
-    estimate: bool = False
     metric: str
+    score: float | None
+    score_interval: Interval | None
+    draws: list[float | None] | None = None
+    step: float = 0.0
+    confusions: list[Annotated[list[int], Field(min_length=3, max_length=3)]]
+    index_refused: str | None = None
+
+
+class Figures(SliceFigures):
+    estimate: bool = False
     score: float
     score_interval: Interval
     bits: str = Field(alias="correct")
-    confusions: list[Annotated[list[int], Field(min_length=3, max_length=3)]]
+    slices: dict[str, dict[str, SliceFigures]] = {}
 
     @property
     def correct(self) -> NDArray[np.bool_]:
@@ -169,7 +179,10 @@ class SubjectRecord(Work):
     task: str
     metric: str
     metrics: dict[str, str]  # each one's title
+    metric_code: str | None = None
     working_size: tuple[int, int]
+    sizes_vary: bool = False
+    corrupt_at: str | int = "input"
     absent_classes_masked: bool
     archive: str | None
     precision: str
@@ -189,11 +202,17 @@ class SubjectRecord(Work):
     images_as: str | None = None
     image_ids: PerImage[str]
     image_keys: PerImage[str]
-    labels: PerImage[int]
+    labels: PerImage[int | list[int]]  # for each image its class, or all those that it has
+    slices: dict[str, list[str]] = {}  # by name, each image's value
 
     @field_serializer("image_ids", "image_keys", "labels")
     def _once(self, values: list[Any]) -> list[Any] | None:
         return None if self.images_as else values
+
+    @property
+    def present(self) -> list[int]:
+        """The classes that have images."""
+        return sorted({row[0] for row in self.clean.confusions})
 
     @property
     def is_polluted(self) -> bool:

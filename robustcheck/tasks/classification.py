@@ -1,61 +1,47 @@
-"""One right class for each image. Means over classes are over those that have images."""
+"""One right class for each image."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
 from robustcheck.data.imageset import ImageSet
-from robustcheck.data.labels import map_labels
-from robustcheck.errors import RobustcheckError
+from robustcheck.data.labels import Labels, map_labels
+from robustcheck.errors import RobustcheckError, unknown
 from robustcheck.models.loaded import LoadedModel
-from robustcheck.tasks.outcomes import Columns, Metrics, Outcomes, Task, Trial, proportion
-from robustcheck.tasks.scores import are_probabilities, outside_unit_range, rows_of, to_logits
+from robustcheck.tasks.metrics import SHARED
+from robustcheck.tasks.outcomes import Columns, Metrics, Outcomes, proportion
+from robustcheck.tasks.scores import Reading, are_probabilities, rows_of
+from robustcheck.tasks.task import Options, Task, Trial
 from robustcheck.wording import details
 
-METRICS = Metrics()
+METRICS = Metrics(SHARED)
 
 
 class ClassOutcomes(Outcomes):
-    metrics, metric = METRICS, "accuracy"
+    metrics, default, mean = METRICS, "accuracy", "accuracy"
 
     @cached_property
-    def present(self) -> NDArray[np.int64]:
-        return np.unique(self.targets)
+    def confusions(self) -> NDArray[np.int64]:
+        width = len(self.class_names)
+        pairs, counts = np.unique(self.targets * width + self.columns["predicted"], return_counts=True)
+        return np.column_stack([*np.divmod(pairs, width), counts])
 
-    def _per_class(self, outputs: NDArray[np.integer]) -> NDArray[np.int64]:
-        return np.bincount(outputs, minlength=len(self.class_names))[self.present]
-
-    @cached_property
-    def class_sizes(self) -> NDArray[np.int64]:
-        return self._per_class(self.targets)
-
-    @cached_property
-    def class_hits(self) -> NDArray[np.int64]:
-        return self._per_class(self.targets[self.correct])
+    def is_of(self, classes: NDArray[np.int64]) -> NDArray[np.bool_]:
+        return np.asarray(self.targets[:, None] == classes)
 
     @cached_property
     def class_guesses(self) -> NDArray[np.int64]:
-        return self._per_class(np.repeat(*self.confusions.T[1:]))
+        _, answers, counts = self.confusions.T
+        return np.bincount(answers, counts, len(self.class_names))[self.present].astype(np.int64)
 
     @cached_property
     def distinct_class_sizes(self) -> NDArray[np.float64]:
         """How many distinct images each class is worth."""
         return self.class_sizes**2 / np.bincount(self.targets, self.copies)[self.present]
-
-    @property
-    def accuracy_by_class(self) -> dict[str, float]:
-        shares = (self.class_hits / self.class_sizes).tolist()
-        return {self.class_names[output]: share for output, share in zip(self.present, shares, strict=True)}
-
-    @cached_property
-    def confusions(self) -> NDArray[np.int64]:  # type: ignore[override]
-        width = len(self.class_names)
-        pairs, counts = np.unique(self.targets * width + self.columns["predicted"], return_counts=True)
-        return np.column_stack([*np.divmod(pairs, width), counts])
 
     @property
     def confusion_matrix(self) -> NDArray[np.int64]:
@@ -67,36 +53,9 @@ class ClassOutcomes(Outcomes):
 
 
 def classified(outcomes: Outcomes) -> ClassOutcomes:
-    """For what has a meaning only with one right class for each image."""
     if not isinstance(outcomes, ClassOutcomes):
-        raise RobustcheckError("That is only for classification.")
+        raise RobustcheckError("That has a meaning only where each image has one class.")
     return outcomes
-
-
-@METRICS.add("Accuracy", proportion)
-def accuracy(outcomes: ClassOutcomes) -> Any:
-    return outcomes.hits / outcomes.images
-
-
-@METRICS.add("Loss")
-def loss(outcomes: ClassOutcomes) -> Any:
-    return outcomes.columns["loss"].mean(dtype=np.float64)
-
-
-@METRICS.add("Precision")
-def precision(outcomes: ClassOutcomes) -> Any:
-    """A class that is never predicted counts as 0."""
-    return np.mean(outcomes.class_hits / np.maximum(outcomes.class_guesses, 1))
-
-
-@METRICS.add("Recall")
-def recall(outcomes: ClassOutcomes) -> Any:
-    return np.mean(outcomes.class_hits / outcomes.class_sizes)
-
-
-@METRICS.add("F1")
-def f1(outcomes: ClassOutcomes) -> Any:
-    return np.mean(2 * outcomes.class_hits / (outcomes.class_sizes + outcomes.class_guesses))
 
 
 @METRICS.add("Top 5", proportion)
@@ -109,7 +68,7 @@ def balanced_accuracy(outcomes: ClassOutcomes) -> Any:
     return outcomes.recall
 
 
-@METRICS.add("Calibration")
+@METRICS.add("Calibration", is_score=False)
 def calibration_error(outcomes: ClassOutcomes) -> Any:
     """The mean gap between confidence and accuracy, over 15 equal ranges of confidence."""
     confidence = outcomes.columns["confidence"].astype(np.float64)
@@ -119,10 +78,8 @@ def calibration_error(outcomes: ClassOutcomes) -> Any:
 
 class Classification(Task):
     name, outcomes = "classification", ClassOutcomes
-    # `rank` is how many classes scored above the right one.
-    row: ClassVar = [("predicted", "<i4"), ("loss", "<f4"), ("confidence", "<f4"), ("rank", "<i4")]
 
-    def __init__(self, model: LoadedModel, data: ImageSet, masked: bool, trial: Trial) -> None:
+    def __init__(self, model: LoadedModel, data: ImageSet, options: Options, trial: Trial) -> None:
         """Only the model's first answers tell how many classes it has, and what its scores are."""
 
         def more(first: Tensor) -> Iterator[Tensor]:
@@ -134,32 +91,49 @@ class Classification(Task):
         def find() -> tuple[int, bool]:
             first = trial.first_scores()
             is_found = not model.scores and are_probabilities(first, more(first))
-            return max(2, first.shape[1]), is_found or model.scores == "probabilities"
+            return first.shape[1], is_found or model.scores == "probabilities"
 
-        self._model, self._ids = model.name, data.ids
-        width, self._gives_probabilities = trial.noted("scores", find)
-        self._require_width(width, model.num_classes and max(2, model.num_classes))
-        self.labels = map_labels(data, model.name, model.class_aliases, width)
-        self.allowed = self.labels.present if masked else None
-        self.key = self._gives_probabilities, masked and self.labels.present.tolist()
+        self.width, gives_probabilities = trial.noted("scores", find)
+        require_width(
+            model.name, classes := max(2, self.width), model.num_classes and max(2, model.num_classes)
+        )
+        self.labels = labels = self._labels(model, data, classes)
+        allowed = tuple(labels.present.tolist()) if options.masked else None
+        self.reading = Reading(gives_probabilities, allowed, self._thresholds(model))
+        # `rank` is how many classes scored above the right one.
+        self.row = [("predicted", "<i4"), ("loss", "<f4"), ("confidence", "<f4"), ("rank", "<i4")]
+        if options.needs_outputs or self.width <= 2:
+            self.row.append(("outputs", "<f4", (self.width,)))
 
-    def _require_width(self, width: int, expected: int | None) -> None:
-        if expected not in (None, width):
+    def _labels(self, model: LoadedModel, data: ImageSet, width: int) -> Labels:
+        return map_labels(data, model.name, model.class_aliases, width)
+
+    def _thresholds(self, model: LoadedModel) -> tuple[tuple[int, float], ...]:
+        names, given = self.labels.names, model.threshold
+        if given is None or (self.width == 1 and not isinstance(given, Mapping)):
+            return () if given is None else ((1, given),)
+        if not isinstance(given, Mapping) or len(given) > 1:
             raise RobustcheckError(
-                f"{self._model} gives {width} scores an image, but has {expected} classes."
+                t"{model.name} has {self.width} outputs, so its threshold must name the one class that it is "
+                t"for, such as {details(threshold={names[-1]: 0.3})}."
             )
+        return by_output(given, names)
 
-    def rows(self, scores: Tensor, places: NDArray[np.intp], title: str) -> Columns:
-        if self._gives_probabilities and len(outside := np.flatnonzero(outside_unit_range(scores))):
-            raise RobustcheckError(
-                t"The scores of {self._model} were taken for probabilities, but those for image "
-                t"{self._ids[places[outside[0]]]} under {title} are not from 0 to 1. If they are logits, "
-                t"give {details(scores='logits')}."
-            )
-        logits = to_logits(scores, self._gives_probabilities)
-        self._require_width(logits.shape[1], len(self.labels.names))
-        return rows_of(logits, self.labels.targets[places], self.allowed)
+    def rows(self, scores: Tensor, places: NDArray[np.intp]) -> Columns:
+        return rows_of(scores.numpy(), self.labels.targets[places], self.reading)
 
-    def completed(self, rows: Columns) -> Columns:
+    def completed(self, rows: Columns, clean: Callable[[], Columns]) -> Columns:
         targets = self.labels.targets[: len(rows["predicted"])]
         return {**rows, "target": targets, "correct": rows["predicted"] == targets}
+
+
+def by_output(thresholds: Mapping[str, float], names: list[str]) -> tuple[tuple[int, float], ...]:
+    for name in thresholds:
+        if name not in names:
+            raise unknown("class in threshold:", name, names)
+    return tuple((names.index(name), value) for name, value in thresholds.items())
+
+
+def require_width(model: str, width: int, expected: int | None) -> None:
+    if expected not in (None, width):
+        raise RobustcheckError(f"{model} gives {width} scores an image, but has {expected} classes.")

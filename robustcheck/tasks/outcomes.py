@@ -1,164 +1,202 @@
-"""What a task gives to everything above it."""
+"""A pass's columns, with a row for each image, and the metrics of those."""
 
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any, ClassVar, NamedTuple, Protocol, Self
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import cached_property
+from math import nan
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from torch import Tensor
 
-from robustcheck.data.imageset import ImageSet
-from robustcheck.data.labels import Labels
-from robustcheck.errors import RobustcheckError
-from robustcheck.models.loaded import LoadedModel
+from robustcheck.errors import RobustcheckError, unknown
+from robustcheck.stats.bootstrap import Draws, bootstrap_interval, draw_count, drawn_places
 from robustcheck.stats.intervals import Interval, proportion_interval
+from robustcheck.stats.ranking import Ranking, levels_of
+from robustcheck.tasks.scores import Reading
 
 type Columns = Mapping[str, NDArray[Any]]
-type IntervalMethod = Callable[[Outcomes, str], Interval]
+type IntervalMethod = Callable[[Outcomes, Metric], Interval]
 
 
-def proportion(outcomes: Outcomes, metric: str) -> Interval:
+def proportion(outcomes: Outcomes, metric: Metric) -> Interval:
     """For a share of the images."""
     images = outcomes.images / float(outcomes.copies.mean())
     return proportion_interval(outcomes.value(metric) * images, images)
 
 
-def bootstrap(outcomes: Outcomes, metric: str) -> Interval:
-    """For any metric. A draw has as many images as the distinct ones are worth."""
-    random, size = np.random.default_rng(0), round(outcomes.images / outcomes.copies.mean())
-    values = [outcomes.at(random.integers(outcomes.images, size=size)).value(metric) for _ in range(1000)]
-    return float(np.quantile(values, 0.025)), float(np.quantile(values, 0.975))
+def bootstrap(outcomes: Outcomes, metric: Metric) -> Interval:
+    """For any metric."""
+    low, high = bootstrap_interval(value := outcomes.value(metric), outcomes.draws_of(metric), outcomes.step)
+    return max(low, 0) if value >= 0 else low, min(high, 1) if metric.is_score else high
 
 
 class Metric(NamedTuple):
+    name: str
     title: str  # of its column in a report, which one without a title does not get
-    function: Callable[[Any], Any]  # of the task's outcomes
-    interval: IntervalMethod
+    function: Callable[[Any], Any]  # of the task's outcomes. NaN where it has no value.
+    interval: IntervalMethod = bootstrap
+    is_score: bool = True  # a fraction, of which more is better
+    needs_outputs: bool = False
+    code: str | None = None  # a digest, if the user wrote it
 
 
 class Metrics(dict[str, Metric]):
     def add[Function: Callable[[Any], Any]](
-        self, title: str, interval: IntervalMethod = bootstrap
+        self, title: str, interval: IntervalMethod = bootstrap, **traits: Any
     ) -> Callable[[Function], Function]:
         def register(function: Function) -> Function:
-            self[function.__name__] = Metric(title, function, interval)
+            self[function.__name__] = Metric(function.__name__, title, function, interval, **traits)
             return function
 
         return register
 
 
 class Outcomes:
-    """One pass's columns. Each metric is an attribute, also with _interval. Gates bound `score`."""
+    """Each metric is an attribute, also with _interval. Gates bound the chosen one, as `score`."""
 
     metrics: ClassVar[Metrics]
-    metric: ClassVar[str]  # the mean of the column `correct`
-    confusions: NDArray[np.int64]  # above zero, as rows of (true class, predicted class, count)
+    default: ClassVar[str]
+    mean: ClassVar[str]  # the metric that is the mean of the column `correct`
 
     def __init__(
-        self, columns: Columns, class_names: list[str], copies: NDArray[np.int64] | None = None
+        self,
+        columns: Columns,
+        class_names: list[str],
+        copies: NDArray[np.int64] | None = None,
+        chosen: Metric | None = None,
     ) -> None:
         self.columns, self.class_names = columns, class_names
+        self.chosen = chosen or self.metrics[self.default]
         self.correct, self.targets = columns["correct"], columns["target"]
         self.images = len(self.correct)
         self.copies = np.ones(self.images, np.int64) if copies is None else copies[: self.images]
+        self.reading = Reading()
+        self.run_again: Callable[[], NDArray[np.float32]] | None = None  # for outputs that were not kept
+        self.is_saved = False
         self.values: dict[str, float] = {}
-        self.known_metrics = list(self.metrics)  # Saved results lack those that were added since.
-
-    @classmethod
-    def saved(
-        cls,
-        columns: Columns,
-        names: list[str],
-        copies: NDArray[np.int64],
-        values: dict[str, float],
-        confusions: Any,
-    ) -> Self:
-        """From a results file, which keeps few columns, and counts in place of the answers."""
-        outcomes = cls(columns, names, copies)
-        outcomes.values, outcomes.known_metrics, outcomes.confusions = (
-            values,
-            list(values),
-            np.array(confusions),
-        )
-        return outcomes
+        self.known_draws: dict[str, Draws] = {}
+        self._draw_count = draw_count(max(1, self.images))
 
     def at(self, places: NDArray[np.intp]) -> Self:
-        return type(self)({name: column[places] for name, column in self.columns.items()}, self.class_names)
+        if self.is_saved:
+            raise RobustcheckError("Saved results have that figure only for all their images. Run the model.")
+        columns = {name: column[places] for name, column in self.columns.items()}
+        part = type(self)(columns, self.class_names, self.copies[places], self.chosen)
+        part.reading, part._draw_count = self.reading, self._draw_count
+        part.run_again = lambda: self.outputs[places]
+        return part
 
-    def value(self, metric: str) -> float:
-        if metric not in self.values:
-            if metric not in self.known_metrics:
-                raise RobustcheckError(f"The results lack {metric}. Run the jobs again.")
-            self.values[metric] = float(self.metrics[metric].function(self))
-        return self.values[metric]
+    @cached_property
+    def outputs(self) -> NDArray[np.float32]:
+        """As the model gave them."""
+        if "outputs" in self.columns:
+            return self.columns["outputs"]
+        if self.run_again is None:
+            raise RobustcheckError("Saved results hold no outputs. Run this test in one of the jobs.")
+        return self.run_again()
 
-    def interval(self, metric: str) -> Interval:
-        try:
-            return self.metrics[metric].interval(self, metric)
-        except KeyError as column:
-            raise RobustcheckError(f"Saved results lack {column}, for the interval of {metric}.") from None
+    def _metric(self, metric: str | Metric) -> Metric:
+        return self.metrics[metric] if isinstance(metric, str) else metric
+
+    def value(self, metric: str | Metric) -> float:
+        if (metric := self._metric(metric)).name not in self.values:
+            if self.is_saved:
+                raise RobustcheckError(
+                    f"The results lack {metric.name}. Run the jobs again, with that metric."
+                )
+            self.values[metric.name] = float(metric.function(self))
+        return self.values[metric.name]
+
+    def interval(self, metric: str | Metric) -> Interval:
+        return (metric := self._metric(metric)).interval(self, metric)
+
+    def draws_of(self, metric: Metric) -> Draws:
+        if metric.name not in self.known_draws:
+            whole, values = self.at(np.arange(self.images)), []
+            if metric.needs_outputs:  # One sort serves all the draws.
+                kept = {"outputs": self.outputs} if metric.code else {"levels": self.levels}
+                whole.columns = {
+                    name: each for name, each in whole.columns.items() if name != "outputs"
+                } | kept
+            seeds = self.columns.get("seed", np.arange(self.images, dtype=np.uint64) << 32)
+            for places in drawn_places(seeds, self._draw_count):
+                values.append(nan)
+                with suppress(RobustcheckError):  # A draw can lack a class.
+                    values[-1] = whole.at(places).value(metric) if len(places) else nan
+            self.known_draws[metric.name] = np.array(values)
+        return self.known_draws[metric.name]
 
     def __getattr__(self, name: str) -> Any:
         if (metric := name.removesuffix("_interval")) not in self.metrics:
-            raise AttributeError(f"There is no metric {name!r}.")
+            return object.__getattribute__(self, name)
         return self.value(name) if name == metric else self.interval(metric)
 
     @property
     def score(self) -> float:
-        return self.value(self.metric)
+        return self.value(self.chosen)
+
+    @property
+    def is_mean(self) -> bool:
+        """Whether the score is the share of right images, for which intervals have closed forms."""
+        return self.chosen.name == self.mean
+
+    @property
+    def draws(self) -> Draws | None:
+        return None if self.is_mean else self.draws_of(self.chosen)
 
     @property
     def hits(self) -> int:
         return int(self.correct.sum())
 
+    @cached_property
+    def confusions(self) -> NDArray[np.int64]:
+        """Above zero, as rows of (true class, predicted class, count)."""
+        raise NotImplementedError
 
-class Trial(Protocol):
-    """What a task may ask of a model, to find what its outputs are."""
+    def is_of(self, classes: NDArray[np.int64]) -> NDArray[np.bool_]:
+        """For each image and each of those classes."""
+        raise NotImplementedError
 
-    def first_scores(self) -> Tensor: ...
+    def _by_class(self, counts: NDArray[np.int64]) -> NDArray[np.int64]:
+        return np.bincount(self.confusions[:, 0], counts, len(self.class_names)).astype(np.int64)
 
-    def unusual_scores(self) -> Iterator[Tensor]: ...
+    @cached_property
+    def present(self) -> NDArray[np.int64]:
+        """The classes that have images."""
+        return np.unique(self.confusions[:, 0])
 
-    def all_scores(self) -> Iterator[Tensor]: ...
+    @cached_property
+    def class_sizes(self) -> NDArray[np.int64]:
+        return self._by_class(self.confusions[:, 2])[self.present]
 
-    def noted(self, name: object, find: Callable[[], Any]) -> Any: ...
+    @cached_property
+    def class_hits(self) -> NDArray[np.int64]:
+        truths, answers, counts = self.confusions.T
+        return self._by_class(counts * (truths == answers))[self.present]
 
+    @property
+    def accuracy_by_class(self) -> dict[str, float]:
+        shares = (self.class_hits / self.class_sizes).tolist()
+        return {self.class_names[output]: share for output, share in zip(self.present, shares, strict=True)}
 
-class Task(Protocol):
-    """Made for one model on one set of images."""
+    @property
+    def step(self) -> float:
+        """What one image of the smallest class moves a mean over classes by."""
+        return float(self.copies.mean() / (len(self.present) * self.class_sizes.min()))
 
-    name: ClassVar[str]
-    row: ClassVar[list[tuple[str, str]]]  # the names and types of the columns that are cached
-    outcomes: ClassVar[type[Outcomes]]
-    labels: Labels
-    allowed: NDArray[np.int64] | None  # the outputs that may answer, if not all
-    key: object  # all else that a row depends on, besides the model, the image and its target
+    @property
+    def levels(self) -> NDArray[np.int32]:
+        if "levels" in self.columns:
+            return self.columns["levels"]
+        return levels_of(self.reading.probabilities(self.outputs))
 
-    def __init__(self, model: LoadedModel, data: ImageSet, masked: bool, trial: Trial) -> None: ...
+    def ranking(self, classes: NDArray[np.int64] | None = None) -> Ranking:
+        classes = self.present if classes is None else classes
+        return Ranking.of(self.is_of(classes), self.levels[:, classes])
 
-    def rows(self, scores: Tensor, places: NDArray[np.intp], title: str) -> Columns:
-        """Of the images at `places`. `title` names the pass."""
-
-    def completed(self, rows: Columns) -> Columns:
-        """Of the first images, with `target` and `correct`."""
-
-
-class Table:
-    """One pass's rows as they are filled in."""
-
-    def __init__(self, task: Task, count: int) -> None:
-        # `image` stands for an image's content together with its target.
-        self.rows = np.zeros(count, [("image", "<u8"), *task.row])
-        self.known = np.zeros(count, bool)
-        self._names = [name for name, _ in task.row]
-
-    def columns(self, images: int | None = None) -> Columns:
-        return {name: self.rows[name][:images] for name in self._names}
-
-    def missing(self, images: int | None = None) -> NDArray[np.intp]:
-        return np.flatnonzero(~self.known[:images])
-
-    def enter(self, places: NDArray[np.intp], columns: Columns | NDArray[Any]) -> None:
-        for name in self._names:
-            self.rows[name][places] = columns[name]
-        self.known[places] = True
+    def output_of(self, name: str) -> int:
+        known = {self.class_names[output]: output for output in self.present.tolist()}
+        if str(name) not in known:
+            raise unknown("class with images:", name, known)
+        return int(known[str(name)])

@@ -1,13 +1,16 @@
 """From a classifier's scores to what it made of each image."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from scipy.special import expit, softmax
 from torch import Tensor
 
-from robustcheck.tasks.outcomes import Columns
+from robustcheck.models.outputs import TOLERANCE, near_ties
 
 # Half precision can round a probability to just over 1.
 _SLACK = 1e-3
@@ -32,24 +35,64 @@ def are_probabilities(first: Tensor, more: Iterable[Tensor]) -> bool:
     return not any(outside_unit_range(scores).any() for scores in more)
 
 
-def to_logits(scores: Tensor, probabilities: bool) -> Tensor:
-    """A lone score speaks for the second of two classes. A sigmoid's scores are scaled to sum to 1."""
-    if scores.shape[1] == 1:
-        scores = torch.cat([1 - scores if probabilities else torch.zeros_like(scores), scores], dim=1)
-    return scores.clamp(min=torch.finfo(scores.dtype).tiny).log() if probabilities else scores
+@dataclass(frozen=True)
+class Reading:
+    """How scores become probabilities and answers. A lone one speaks for the second of two classes."""
+
+    are_probabilities: bool = False
+    allowed: tuple[int, ...] | None = None  # the outputs that may answer, if not all
+    thresholds: tuple[tuple[int, float], ...] = ()  # an output, and the probability from which it answers
+    is_multilabel: bool = False
+
+    def _both(self, scores: Any) -> Any:
+        if scores.shape[1] > 1 or self.is_multilabel:
+            return scores
+        return np.concatenate([1 - scores if self.are_probabilities else np.zeros_like(scores), scores], 1)
+
+    def logits(self, scores: Any) -> Any:
+        logits = self._both(scores)
+        if self.are_probabilities:
+            logits = np.log(logits.clip(min=np.finfo(scores.dtype).tiny))
+        if self.allowed is None:
+            return logits
+        return np.where(np.isin(np.arange(logits.shape[1]), self.allowed), logits, -np.inf)
+
+    def probabilities(self, scores: Any) -> Any:
+        """In float64, so that high scores stay apart."""
+        scores = scores.astype(np.float64)
+        if self.are_probabilities:
+            return self._both(scores)
+        return expit(scores) if self.is_multilabel else softmax(self.logits(scores), 1)
+
+    def doubtful(self, scores: Tensor) -> Tensor:
+        """Whether rounding could change each image's answer."""
+        found = near_ties(scores, self.allowed and list(self.allowed)) & (not self.is_multilabel)
+        if self.thresholds:
+            outputs, limits = np.transpose(self.thresholds)
+            gaps = np.abs(self.probabilities(scores.numpy())[:, outputs.astype(int)] - limits)
+            found |= torch.from_numpy(gaps.min(1) <= TOLERANCE * max(1, float(scores.abs().max())))
+        return found
 
 
-def rows_of(logits: Tensor, targets: NDArray[np.int64], allowed: NDArray[np.int64] | None) -> Columns:
-    if allowed is not None:
-        columns = torch.from_numpy(allowed)
-        logits = torch.full_like(logits, -torch.inf).index_copy(1, columns, logits[:, columns])
+def rows_of(scores: Any, targets: NDArray[np.int64] | None, reading: Reading) -> dict[str, Any]:
+    """With no `targets`, each image's own answer is its target. A sigmoid's scores are scaled to sum to 1."""
     # torch would wake its threads for this, and they would spin on the cores that the model needs.
-    scores = logits.numpy()
-    shifted = scores - scores.max(1, keepdims=True)
+    logits = order = reading.logits(scores)
+    shifted = logits - logits.max(1, keepdims=True)
     log_shares = shifted - np.log(np.exp(shifted).sum(1, keepdims=True))
-    rows, predicted = np.arange(len(scores)), scores.argmax(1)
-    own = scores[rows, targets][:, None]
+    for output, threshold in reading.thresholds:
+        order = order.copy()
+        order[:, output] = np.where(reading.probabilities(scores)[:, output] >= threshold, np.inf, -np.inf)
+    rows, predicted = np.arange(len(scores)), order.argmax(1)
+    targets = predicted if targets is None else targets
+    own = order[rows, targets][:, None]
     # A tie goes to the lower output, as it does for the prediction.
-    ahead = (scores > own) | ((scores == own) & (np.arange(scores.shape[1]) < targets[:, None]))
+    ahead = (order > own) | ((order == own) & (np.arange(order.shape[1]) < targets[:, None]))
     loss, confidence = -log_shares[rows, targets], np.exp(log_shares[rows, predicted])
-    return {"predicted": predicted, "loss": loss, "confidence": confidence, "rank": ahead.sum(1)}
+    return {
+        "predicted": predicted,
+        "loss": loss,
+        "confidence": confidence,
+        "rank": ahead.sum(1),
+        "outputs": scores,
+    }

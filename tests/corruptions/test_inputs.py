@@ -31,8 +31,8 @@ def test_an_empty_batch_gives_an_empty_batch():
     [
         (torch.rand(1, 3, 8, 8), "must be uint8, 0 to 255, got torch.float32"),
         (np.zeros((8, 8, 3)), "must be uint8, 0 to 255, got float64"),
-        (torch.zeros(2, 8, 8, 3, dtype=torch.uint8), r"N×3×H×W, got shape \(2, 8, 8, 3\)"),
-        (torch.zeros(3, 8, 8, dtype=torch.uint8), r"images\[None\]"),
+        (torch.zeros(2, 8, 8, 3, dtype=torch.uint8), r"N×3×H×W or 3×H×W, got shape \(2, 8, 8, 3\)"),
+        (torch.zeros(8, 8, 3, dtype=torch.uint8), r"got shape \(8, 8, 3\)"),
         (np.zeros((3, 8, 8), np.uint8), r"H×W×3.*got shape \(3, 8, 8\)"),
         (torch.zeros(1, 3, 7, 9, dtype=torch.uint8), "8 to 8,192 pixels each way, got 7 high and 9 wide"),
         (torch.zeros(1, 3, 8, 9000, dtype=torch.uint8), "8 to 8,192 pixels each way"),

@@ -136,7 +136,8 @@ def test_baseline_tolerances_settle_early_either_way(many):
     many.write(worse + body.replace("\n    ", "\n"), **GRID)
     full, exact, _ = outcomes(many, "--robust-baseline=b.json")
     quick, estimated, result = outcomes(many, "--robust-quick", "--robust-baseline=b.json")
-    assert quick == full == ["failed"] * 4
+    # The third has no drop of its own, and the first has failed for that on the clean images.
+    assert quick == full == ["failed", "failed", "passed", "failed"]
     assert estimated["cells"][0]["estimate"]
     for guess, truth in zip(estimated["cells"], exact["cells"], strict=True):
         low, high = guess["baseline"]["drop_interval"]

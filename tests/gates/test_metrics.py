@@ -104,13 +104,13 @@ def test_a_new_metric_is_one_function(project, monkeypatch):
         return outcomes.columns["rank"].mean()
 
     monkeypatch.setitem(METRICS, "mean_rank", None)
-    METRICS.add("Mean rank")(mean_rank)
-    cell = first_cell(suite={"gaussian_noise": [0.5]}, report="out").corrupted
+    METRICS.add("Mean rank", is_score=False)(mean_rank)
+    cell = first_cell(None, tinted(600), {"gaussian_noise": [0.5]}, report="out").corrupted
     low, high = cell.interval("mean_rank")
     assert 0 < low < (expected := cell.columns["rank"].mean()) < high < 2
-    assert high - low == pytest.approx(3.92 * cell.columns["rank"].std() / 60**0.5, rel=0.15)
+    assert high - low == pytest.approx(3.92 * cell.columns["rank"].std() / 600**0.5, rel=0.15)
     assert json.loads((project / "out/results.json").read_text())["cells"][0]["mean_rank"] == expected
     assert "| Calibration | Mean rank |" in (project / "out/report.md").read_text("utf-8")
     header, row = (project / "out/results.csv").read_text("utf-8").splitlines()
     assert (header.rpartition(",")[2], float(row.rpartition(",")[2])) == ("mean_rank", expected)
-    assert first_cell(suite={"gaussian_noise": [0.5]}, results="out").corrupted.mean_rank == expected
+    assert first_cell(None, tinted(600), {"gaussian_noise": [0.5]}, results="out").corrupted.mean_rank == expected

@@ -70,8 +70,9 @@ def test_a_small_drop_could_be_noise(saved):
 def test_clean_images_are_always_covered(saved):
     bright_shy = "[tint(Then(lambda s: s + s.new_tensor([0, -9.0, 0]) * (s.sum(1, keepdim=True) > 12)))]"
     result = saved.write(BODY, suite="{'dimming': [0.05, 0.2]}", severities="[2]", models=bright_shy).run(USE)
-    result.assert_outcomes(failed=2)
+    result.assert_outcomes(failed=1, passed=1)
     result.stdout.fnmatch_lines(["*tint dimming-2: clean accuracy drop 0.333 > max_drop 0.05"])
+    saved.run(USE, "-k", "not test_cell").assert_outcomes(failed=1, deselected=1)
 
 
 def test_a_save_passes_and_lists_the_drops_that_it_accepts(saved):
@@ -136,7 +137,7 @@ def test_what_cannot_be_compared_or_saved_is_refused(saved, marker, options, mes
     [
         ('"corruption_version":1', '"corruption_version":0', "corruption version was 0 and is 1"),
         ("fp32", "bf16", "precision was bf16 and is fp32"),
-        ('"format": 1', '"format": 2', "has format 2, newer than 1"),
+        ('"format": 2', '"format": 3', "has format 3, newer than 2"),
         ('"accuracy":1.0', '"accuracy":0.5', "accuracy does not match its images"),
         ('"cells"', "<<<<<<< HEAD", "Cannot use .* as a baseline"),
     ],

@@ -11,8 +11,8 @@ from robustcheck.models.devices import choose_device
 from robustcheck.models.running import PROBE_IMAGES
 from robustcheck.parallel.sharing import fill_together
 from robustcheck.parallel.worker import Worker
-from robustcheck.tasks.classification import Classification
-from robustcheck.tasks.outcomes import Table
+from types import SimpleNamespace
+from robustcheck.tasks.task import Table
 from tests.scale.grids import BODY, MODELS, SUITE, assert_same
 from tests.toys import tinted, write_folders
 from tests.training.test_zoo import set_up
@@ -132,7 +132,7 @@ def test_each_image_runs_once_whatever_each_worker_asks_for(tmp_path_factory, to
             rows.enter(places, dict.fromkeys(rows.columns(), places))
             return True
 
-        rows = Table(Classification, total)
+        rows = Table(SimpleNamespace(row=[("predicted", "<i4")]), total)
         fill_together(Worker(number, len(shares), folder), "pass", rows, np.arange(wanted[number]), run)
         return rows.columns(wanted[number])["predicted"].tolist()
 
