@@ -5,6 +5,7 @@ import inspect
 import math
 from dataclasses import replace
 from http.client import HTTPException
+from pathlib import PurePath
 from types import FunctionType
 from typing import Any
 
@@ -13,7 +14,7 @@ from torch import nn
 
 from robustcheck.data.labels import Classes, imagenet_classes
 from robustcheck.errors import RobustcheckError, unknown
-from robustcheck.models.checkpoints import load_checkpoint
+from robustcheck.models.checkpoints import AUXILIARY_HEADS, Checkpoint
 from robustcheck.models.huggingface import load_huggingface
 from robustcheck.models.loaded import LoadedModel
 from robustcheck.models.preprocessing import Preprocessing, pair
@@ -27,25 +28,33 @@ from robustcheck.wording import keywords
 
 def load_model(spec: Model, settings: Settings, device: torch.device) -> LoadedModel:
     files = WeightFiles(spec.files(settings))
+    checkpoint = None if spec.checkpoint is None else Checkpoint(settings.path(spec.checkpoint), spec.name)
     # Initialising weights draws from the global generator, which is the user's.
     with torch.random.fork_rng(devices=[]):
-        model = _build(spec, settings, device)
-    _set_transform_input(spec, model.module)
-    if spec.checkpoint is not None:
-        load_checkpoint(model.module, settings.path(spec.checkpoint), spec.name, spec.checkpoint_key)
+        model = _build(spec, settings, device, checkpoint)
+    _set_up_inception(spec, model.module)
+    if checkpoint:
+        checkpoint.load_into(model.module, spec.checkpoint_key)
     if spec.is_published:
         make_ready(model.module)
     return replace(model.with_details(spec), files=files)
 
 
-def _set_transform_input(spec: Model, module: Any) -> None:
+def _set_up_inception(spec: Model, module: Any) -> None:
     """GoogLeNet and Inception normalise a second time if they were built with torchvision's weights."""
     # A module or a builder of the user's own has said which it is.
     is_builder = isinstance(spec.source, FunctionType | type) and is_library_class(spec.source)
     is_open = spec.scheme == "torchvision" or is_builder
     has_setting = is_open and isinstance(getattr(module, "transform_input", None), bool)
+    if has_setting and spec.checkpoint is not None:
+        # Fine-tuning drops these, or leaves them with 1,000 classes.
+        module.aux_logits = False
+        for head in AUXILIARY_HEADS:
+            setattr(module, head, None)
     if has_setting and spec.transform_input is not None:
         module.transform_input = spec.transform_input
+    elif has_setting and spec.scheme == "torchvision" and _published_as(spec):
+        module.transform_input = True
     elif has_setting and spec.checkpoint is not None:
         raise RobustcheckError(
             f"A checkpoint does not say whether {spec.name} normalises its input once more. Give "
@@ -59,7 +68,9 @@ def _set_transform_input(spec: Model, module: Any) -> None:
         )
 
 
-def _build(spec: Model, settings: Settings, device: torch.device) -> LoadedModel:
+def _build(
+    spec: Model, settings: Settings, device: torch.device, checkpoint: Checkpoint | None
+) -> LoadedModel:
     match spec.scheme:
         case "timm":
             return _from_timm(spec)
@@ -68,8 +79,8 @@ def _build(spec: Model, settings: Settings, device: torch.device) -> LoadedModel
         case "hf":
             return load_huggingface(spec, settings)
         case "onnx":
-            return load_onnx(spec.name, settings.path(spec.source), device)
-    return LoadedModel(spec.name, Function(spec.predict)) if spec.predict else _from_code(spec)
+            return load_onnx(spec, settings.path(spec.source), device)
+    return LoadedModel(spec.name, Function(spec.predict)) if spec.predict else _from_code(spec, checkpoint)
 
 
 def make_ready(module: nn.Module) -> nn.Module:
@@ -147,13 +158,14 @@ def _from_torchvision(spec: Model) -> LoadedModel:
     if name not in (known := models.list_models(models)):
         raise unknown("torchvision model", name, known)
     choices = models.get_model_weights(name).__members__
-    if (tag := tag.upper() or "DEFAULT") not in choices:
+    if (tag := tag.upper() or _published_as(spec) or "DEFAULT") not in choices:
         raise unknown(f"weights for torchvision:{name}:", tag, choices)
     weights = choices[tag]
-    classes = None
+    steps = weights.transforms()
+    is_as_published = spec.checkpoint is None or (_published_as(spec) and spec.num_classes in (None, 1000))
+    classes = imagenet_classes() if is_as_published else None
     if spec.checkpoint is None:
         _check_head(spec, len(weights.meta["categories"]))
-        classes = imagenet_classes()
         try:
             module = models.get_model(name, weights=weights)
         except (OSError, HTTPException, RuntimeError) as error:  # The last is a wrong checksum.
@@ -162,8 +174,17 @@ def _from_torchvision(spec: Model) -> LoadedModel:
                 t"{keywords(checkpoint='')}."
             ) from error
     else:
-        module = models.get_model(name, num_classes=spec.num_classes or 1000)
-    steps = weights.transforms()
+        options: dict[str, Any] = {"num_classes": spec.num_classes or 1000}
+        size = pair(spec.crop or spec.input_size or steps.crop_size[0])
+        # The builders take these from the weights, where they are given any.
+        if name.startswith("vit_"):
+            options["image_size"] = size[0]
+        elif name in ("googlenet", "inception_v3"):
+            options["init_weights"] = False
+        try:
+            module = models.get_model(name, **options)
+        except AssertionError as error:
+            raise RobustcheckError(f"Cannot build {spec.name} for images of {size}: {error}") from None
     preprocessing = Preprocessing(
         tuple(steps.mean),
         tuple(steps.std),
@@ -174,6 +195,15 @@ def _from_torchvision(spec: Model) -> LoadedModel:
     return LoadedModel(spec.name, module, preprocessing, classes, thread_safe=True)
 
 
+def _published_as(spec: Model) -> str | None:
+    """The tag of the torchvision weights whose file has the checkpoint's name, checksum and all."""
+    from torchvision import models
+
+    file = PurePath(spec.checkpoint or "").name
+    choices = models.get_model_weights(spec.title.partition(".")[0])
+    return next((str(each.name) for each in choices if each.url.endswith(f"/{file}")), None)
+
+
 def _check_head(spec: Model, published: int) -> None:
     if spec.num_classes not in (None, published):
         raise RobustcheckError(
@@ -182,19 +212,22 @@ def _check_head(spec: Model, published: int) -> None:
         )
 
 
-def _from_code(spec: Model) -> LoadedModel:
+def _from_code(spec: Model, checkpoint: Checkpoint | None) -> LoadedModel:
     if isinstance(spec.source, nn.Module):
         # A checkpoint must not overwrite the weights of the user's own object.
         return LoadedModel(spec.name, copy.deepcopy(spec.source) if spec.checkpoint else spec.source)
     signature = inspect.signature(spec.source)
     sized = spec.num_classes and "num_classes" in signature.parameters
     options = {"num_classes": spec.num_classes} if sized else {}
+    if checkpoint and isinstance(spec.source, type):
+        options |= checkpoint.arguments(spec.source)
     try:
         signature.bind(**options)
     except TypeError as error:
         raise RobustcheckError(
             f"Cannot build {spec.name}: {error}. Pass the module, or a function that takes nothing and "
-            "builds it. A function of images goes in predict=."
+            "builds it. A Lightning checkpoint has only the arguments that save_hyperparameters() kept. "
+            "A function of images goes in predict=."
         ) from None
     module = spec.source(**options)
     if not isinstance(module, nn.Module):

@@ -17,7 +17,13 @@ def scores_in(output: Any, count: int, model: str) -> Tensor:
         output = next(iter(output.values())) if len(output) == 1 else output.get("logits", output)
     output = getattr(output, "logits", output)
     if isinstance(output, tuple | list) and output:
-        output = output[0]
+        # An export may give the answers first, and then the scores.
+        rows = [each for each in output if isinstance(each, Tensor) and each.is_floating_point()]
+        is_answers = isinstance(output[0], Tensor) and not output[0].is_floating_point()
+        output = next((each for each in rows if is_answers and sum(each.shape[1:]) > 1), output[0])
+    # A last convolution or pooling leaves maps of one pixel.
+    if isinstance(output, Tensor) and output.ndim > 2 and sum(side > 1 for side in output.shape[1:]) < 2:
+        output = output.flatten(1)
     # A lone score an image may come squeezed. Whole numbers there are class labels, not scores.
     if isinstance(output, Tensor) and output.ndim < 2 and output.is_floating_point():
         output = output.reshape(-1, 1) if output.numel() == count else output[None]

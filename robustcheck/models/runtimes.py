@@ -15,9 +15,11 @@ from robustcheck.digests import digest
 from robustcheck.errors import RobustcheckError, require
 from robustcheck.models.loaded import LoadedModel
 from robustcheck.models.preprocessing import Preprocessing
-from robustcheck.wording import keywords
+from robustcheck.models.spec import Model
+from robustcheck.wording import details, keywords
 
 _FLOATS = {"tensor(float)": np.float32, "tensor(float16)": np.float16, "tensor(double)": np.float64}
+_INPUTS = _FLOATS | {"tensor(uint8)": np.uint8}
 
 
 class Function(nn.Module):
@@ -60,12 +62,13 @@ class OnnxModel(nn.Module):
             raise RobustcheckError(f"Cannot load {path}: {error}") from None
         self.files = {path.name: path, **_weight_files(path)}
         inputs = self.session.get_inputs()
-        if len(inputs) != 1 or inputs[0].type not in _FLOATS or len(inputs[0].shape) != 4:
+        if len(inputs) != 1 or inputs[0].type not in _INPUTS or len(inputs[0].shape) != 4:
             found = [(each.type, each.shape) for each in inputs]
             raise RobustcheckError(
-                f"{path} must take one batch of float images, got {found}. Wrap it in predict=."
+                f"{path} must take one batch of float or uint8 images, got {found}. Wrap it in predict=."
             )
-        self.name, self.dtype = inputs[0].name, _FLOATS[inputs[0].type]
+        self.name, self.dtype = inputs[0].name, _INPUTS[inputs[0].type]
+        self.output = _scores_output(self.session.get_outputs())
         self.batch, *self.shape = (
             side if isinstance(side, int) and side > 0 else None for side in inputs[0].shape
         )
@@ -81,26 +84,43 @@ class OnnxModel(nn.Module):
             )
         pixels = (images.permute(0, 2, 3, 1) if self.channels_last else images).cpu().numpy()
         size = self.batch or len(pixels)
-        names = [output.name for output in self.session.get_outputs()]
-        wanted = ["logits" if "logits" in names else names[0]]
+        pixels = pixels.round().clip(0, 255) if self.dtype is np.uint8 else pixels
         pixels = pixels.astype(self.dtype, copy=False)
         scores = []
         for start in range(0, len(pixels), size):
             # A file exported for a fixed batch gets its last one filled up with repeats.
             part = pixels.take(range(start, start + size), axis=0, mode="clip")
-            scores.append(self.session.run(wanted, {self.name: part})[0])
+            scores.append(self.session.run([self.output], {self.name: part})[0])
         return torch.from_numpy(np.concatenate(scores)[: len(pixels)])
 
 
-def load_onnx(name: str, path: Path, device: torch.device) -> LoadedModel:
+def _scores_output(outputs: list[Any]) -> str:
+    """An export may give the answers first, and then the scores."""
+    rows = [
+        each.name
+        for each in outputs
+        if each.type in _FLOATS and each.shape[1:] != [1] and len(each.shape) != 1
+    ]
+    if any(each.name == "logits" for each in outputs):
+        return "logits"
+    return str(rows[0] if rows and outputs[0].type not in _FLOATS else outputs[0].name)
+
+
+def load_onnx(spec: Model, path: Path, device: torch.device) -> LoadedModel:
     if not path.is_file():
         raise RobustcheckError(f"The model {path} does not exist.")
     module = OnnxModel(path, device, torch.get_num_threads())
+    is_raw = not np.any(spec.mean or 0) and np.allclose(spec.std or 0, 1 / 255, rtol=1e-3)
+    if module.dtype is np.uint8 and not is_raw:
+        raise RobustcheckError(
+            t"{spec.name} takes uint8 pixels from 0 to 255, so it normalises them itself. Give "
+            t"{details(mean=0, std=0.00392157)}, which is 1/255."
+        )
     channels, height, width = module.shape
     size = (height, width) if height and width else None
     preprocessing = Preprocessing(input_size=size, channels="grey" if channels == 1 else "rgb")
     contents = [*map(content_digest, module.files.values())]
-    return LoadedModel(name, module, preprocessing, file_digest=digest(contents))
+    return LoadedModel(spec.name, module, preprocessing, file_digest=digest(contents))
 
 
 def _weight_files(path: Path) -> dict[str, Path]:
