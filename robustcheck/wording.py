@@ -12,7 +12,8 @@ type Text = str | Template | Message
 class Setting(NamedTuple):
     """By name, the value to show, or "" for none."""
 
-    kind: Literal["option", "keyword", "detail"]  # of the run, of the marker or a Model, inside Model()
+    # Of the run, of the marker or a Model, inside Model(), inside Data().
+    kind: Literal["option", "keyword", "detail", "field"]
     values: dict[str, Any]
 
 
@@ -28,11 +29,15 @@ def details(**values: Any) -> Setting:
     return Setting("detail", values)
 
 
+def data_fields(**values: Any) -> Setting:
+    return Setting("field", values)
+
+
 def in_pytest(setting: Setting) -> str:
     if setting.kind == "option":
         return _flags(setting, "--robust-").replace("data-path", "data", 1)
     text = ", ".join(f"{name}={_literal(value)}" for name, value in setting.values.items())
-    return f"Model({text})" if setting.kind == "detail" else text
+    return {"detail": f"Model({text})", "field": f"Data({text})"}.get(setting.kind, text)
 
 
 def in_command(setting: Setting) -> str:

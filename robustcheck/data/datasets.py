@@ -1,4 +1,4 @@
-"""A torch `Dataset` of (image, label) pairs."""
+"""A torch `Dataset` of (image, label) pairs, or of images alone."""
 
 import math
 from collections.abc import Iterable, Mapping
@@ -11,22 +11,25 @@ import torch
 from numpy.typing import NDArray
 from PIL import Image
 
-from robustcheck.data.arrays import channels_last, content_ids, labelled
+from robustcheck.data.arrays import channels_last, content_ids
 from robustcheck.data.decoding import require_sixteen_bits, to_rgb
 from robustcheck.data.imageset import ImageSet
+from robustcheck.data.labelling import Wanted, labelled
 from robustcheck.data.spooling import spool
 from robustcheck.errors import RobustcheckError
 from robustcheck.wording import details
 
+_KEYS = ("image", "img"), ("label", "labels")
 
-def read_dataset(dataset: Any) -> ImageSet:
+
+def read_dataset(dataset: Any, wanted: Wanted = "auto") -> ImageSet:
     name = type(dataset).__name__
     classes = _classes(dataset)
     if _is_plain_image_folder(dataset):
         # Its files serve as they are: they keep their names, and are decoded once.
         paths = [Path(path) for path, _ in dataset.samples]
         ids = [path.relative_to(dataset.root).as_posix() for path in paths]
-        found = labelled(name, ids, paths, [label for _, label in dataset.samples], classes)
+        found = labelled(name, ids, paths, [label for _, label in dataset.samples], classes, wanted)
         return replace(found, as_stored=True)
     indexed = hasattr(dataset, "__len__") and not isinstance(dataset, torch.utils.data.IterableDataset)
     items: Iterable[Any] = (dataset[at] for at in range(len(dataset))) if indexed else dataset
@@ -47,7 +50,7 @@ def read_dataset(dataset: Any) -> ImageSet:
             np.memmap(file, np.uint8, "r"), np.cumsum([math.prod(shape) for shape in shapes[:-1]], dtype=int)
         )
     images = [part.reshape(shape) for part, shape in zip(flat, shapes, strict=True)]
-    return labelled(name, content_ids(images), images, labels, classes)
+    return labelled(name, content_ids(images), images, labels, classes, wanted)
 
 
 def _classes(dataset: Any) -> list[str] | None:
@@ -57,6 +60,8 @@ def _classes(dataset: Any) -> list[str] | None:
     if getattr(dataset, "target_transform", None) is not None:
         return None
     mapping, classes = (getattr(dataset, key, None) for key in ("class_to_idx", "classes"))
+    if isinstance(classes, list) and classes and all(isinstance(each, tuple) for each in classes):
+        return [", ".join(map(str, each)) for each in classes]  # ImageNet's have several names each.
     if not (isinstance(mapping, Mapping) and mapping):
         return [*map(str, classes)] if isinstance(classes, list | tuple) else None
     names = {label: str(title) for title, label in mapping.items()}
@@ -77,14 +82,17 @@ def _is_plain_image_folder(dataset: Any) -> bool:
 
 def _pair(item: Any, place: str, peaks: list[int]) -> tuple[NDArray[np.uint8], Any]:
     """It adds to `peaks` that of a 16-bit image."""
+    given = item
     if isinstance(item, Mapping):
-        item = [item[key] for key in ("image", "img", "label", "labels") if key in item]
-    if not isinstance(item, tuple | list) or len(item) < 2:
+        item = [next((item[key] for key in keys if key in item), None) for keys in _KEYS]
+    parts: list[Any] = list(item) if isinstance(item, tuple | list) else [item]
+    picture, label, *_ = parts + [None] * 2
+    if not (isinstance(picture, Image.Image | list) or getattr(picture, "ndim", 0) > 1):
         raise RobustcheckError(
-            f"{place} must be (image, label), or a dict with those keys, got {item!r:.80}."
+            f"{place} must be (image, label), or a dict with those keys, got {given!r:.80}."
         )
     try:
-        picture, peak = to_rgb(item[0]) if isinstance(item[0], Image.Image) else (item[0], None)
+        picture, peak = to_rgb(picture) if isinstance(picture, Image.Image) else (picture, None)
     except ValueError as error:
         raise RobustcheckError(f"Cannot use {place}: {error}.") from None
     peaks += [] if peak is None else [peak]
@@ -99,4 +107,4 @@ def _pair(item: Any, place: str, peaks: list[int]) -> tuple[NDArray[np.uint8], A
                 t"Dataset, and give its steps to {details(resize='', crop='', mean='', std='')}."
             )
         image = levels.astype(np.uint8)
-    return channels_last(image[None], place)[0], item[1].tolist() if hasattr(item[1], "tolist") else item[1]
+    return channels_last(image[None], place)[0], label.tolist() if hasattr(label, "tolist") else label

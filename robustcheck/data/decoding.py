@@ -1,16 +1,17 @@
 """From an image file to RGB pixels at the working size."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps
+from PIL import Image, ImageFile, ImageOps, UnidentifiedImageError
 from PIL.ExifTags import Base
 
-from robustcheck.errors import RobustcheckError
+from robustcheck.errors import RobustcheckError, require
 from robustcheck.wording import Text, details
 
 Size = tuple[int, int]  # height, width
@@ -19,6 +20,7 @@ MAX_PIXELS = 80_000_000
 UNREADABLE = (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError)
 # Naming the formats keeps Pillow from handing a mislabelled file to a program such as Ghostscript.
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "JPEG2000", "AVIF")
+_HEIC_MARKS = (b"ftypheic", b"ftypheix", b"ftypheim", b"ftypheis", b"ftyphevc", b"ftypmif1", b"ftypmsf1")
 
 
 @dataclass(frozen=True)
@@ -54,9 +56,23 @@ class Decoded(NamedTuple):
     peak: int | None = None  # its largest value, if it has more than 8 bits
 
 
+def _open(file: Path | IO[bytes]) -> ImageFile.ImageFile:
+    try:
+        return Image.open(file, formats=_FORMATS)
+    except UnidentifiedImageError:
+        with file.open("rb") if isinstance(file, Path) else nullcontext(file) as content:
+            content.seek(0)
+            if content.read(12)[4:] not in _HEIC_MARKS:
+                raise
+            content.seek(0)
+    # Registering it would change what the user's own Image.open reads.
+    image: ImageFile.ImageFile = require("pillow_heif", "heic").HeifImageFile(file)
+    return image
+
+
 def decode(file: Path | IO[bytes], bit_depth: int = 16, as_stored: bool = False) -> Decoded:
     """`as_stored` is torchvision's way, with neither EXIF rotation nor scaling."""
-    with Image.open(file, formats=_FORMATS) as image:
+    with _open(file) as image:
         _check_size(image.height, image.width)
         if as_stored:
             return Decoded((image.convert("RGBA") if image.mode == "P" else image).convert("RGB"))
@@ -76,7 +92,7 @@ def read_image(file: Path | IO[bytes]) -> Image.Image:
 
 def size_of(file: Path | IO[bytes], as_stored: bool) -> Size:
     """From its header alone."""
-    with Image.open(file, formats=_FORMATS) as image:
+    with _open(file) as image:
         is_turned = not as_stored and "exif" in image.info and image.getexif().get(Base.Orientation, 1) > 4
         return (image.width, image.height) if is_turned else (image.height, image.width)
 

@@ -3,15 +3,16 @@
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
 
 from robustcheck.data.imageset import ImageSet
 from robustcheck.errors import RobustcheckError, listing, unknown
-from robustcheck.wording import details
+from robustcheck.wording import details, keywords
 
 # For each output, the names that it goes by. The first is the one to show.
 Classes = Sequence[Sequence[str]]
@@ -74,11 +75,17 @@ def _outputs(
         # Labels such as these can be positions in the model's classes too.
         return (outputs := _by_name(titles, model, classes)), outputs != labels
     if classes is not None and (numbers or not is_numbered):
-        return _by_name(titles, model, classes), not numbers and any(title.isdecimal() for title in titles)
+        if data.has_own_order and _is_same_list(data.classes, classes):
+            return labels, False
+        known = {_loosely(alias) for aliases in classes for alias in aliases}
+        is_partial = any("," in title and _loosely(title) not in known for title in titles)
+        is_position = not numbers and any(title.isdecimal() for title in titles)
+        return _by_name(titles, model, classes), is_partial or is_position
     if data.has_own_order and len(data.classes) == width:
         return labels, True
-    if width == 1000 and all(map(is_synset, titles)):
-        return _by_name(titles, model, imagenet_classes()), True
+    if width in (1000, 1001) and all(map(is_synset, titles)) and len(data.classes) != 1001:
+        # Models from TensorFlow have a background class first.
+        return [output + width - 1000 for output in _by_name(titles, model, imagenet_classes())], True
     if is_numbered:
         return [*map(int, titles)], True
     # With no names to go by, position is all there is, and it holds only if no class is missing.
@@ -94,6 +101,16 @@ def _outputs(
     return [order[title] for title in titles], True
 
 
+def _is_same_list(titles: Sequence[str], classes: Classes) -> bool:
+    """Long lists differ where names clash, as ImageNet's two cranes do. The rest then places those."""
+    if len(titles) != len(classes):
+        return False
+    names = [set(map(_loosely, aliases)) for aliases in classes]
+    given = [{_loosely(title), _loosely(title.partition(",")[0])} for title in titles]
+    odd = [ours for ours, theirs in zip(given, names, strict=True) if not ours & theirs]
+    return len(odd) <= len(titles) / 100 and not set().union(*odd) & set().union(*names)
+
+
 def _by_name(titles: list[str], model: str, classes: Classes) -> list[int]:
     exact, loose = defaultdict[str, set[int]](set), defaultdict[str, set[int]](set)
     for output, aliases in enumerate(classes):
@@ -107,8 +124,12 @@ def _by_name(titles: list[str], model: str, classes: Classes) -> list[int]:
         matches = exact.get(title) or loose.get(_loosely(title))
         if not matches and title.isdecimal() and not numbered:
             matches = {int(title)}
+        if not matches and "," in title:
+            matches = _by_part(title, titles, loose)
         if not matches:
             advice = t"Rename it, or list the model's classes in {details(classes=[...])}."
+            if re.search("[,;|]", title):
+                advice += t" If it lists several classes, give {keywords(task='multilabel')}."
             raise unknown(f"class for {model}:", title, exact, advice)
         if len(matches) > 1:
             options = listing(classes[output][0] for output in sorted(matches))
@@ -117,6 +138,15 @@ def _by_name(titles: list[str], model: str, classes: Classes) -> list[int]:
     return outputs
 
 
+def _by_part(title: str, titles: list[str], outputs: Mapping[str, set[int]]) -> set[int]:
+    """The output for "tench, Tinca tinca", if just one has such a name and no other class claims it."""
+    parts = [part for part in map(_loosely, title.split(",")) if part in outputs]
+    found = set().union(*(outputs[part] for part in parts))
+    claims = sum(part in map(_loosely, each.split(",")) for part in parts[:1] for each in titles)
+    return found if len(found) == claims == 1 else set()
+
+
+@lru_cache(maxsize=2**16)
 def _loosely(name: str) -> str:
     """A name apart from letter case, separators, leading zeros and macOS's way of storing accents."""
     if name.isdecimal():

@@ -1,104 +1,85 @@
-"""A CSV file of image paths and their labels."""
+"""A table of image files and their labels."""
 
-import csv
-import io
 import os
-import re
-from collections.abc import Callable
-from functools import cache
 from pathlib import Path
+from typing import Any
 
-from robustcheck.data.arrays import labelled
-from robustcheck.data.folders import SUFFIXES
+from robustcheck.data.columns import column_named, flag_matrix, label_columns, names_in, plain
 from robustcheck.data.imageset import ImageSet
-from robustcheck.errors import RobustcheckError, listing
+from robustcheck.data.labelling import Wanted, labelled
+from robustcheck.data.locating import Finder
+from robustcheck.data.spec import Data
+from robustcheck.data.splits import choose_split, kind_of
+from robustcheck.data.tables import Table, image_column, read_table
+from robustcheck.errors import RobustcheckError
+from robustcheck.wording import data_fields, keywords
 
-_PATHS = ("path", "filepath", "imagepath", "filename", "file", "image", "img")
-_LABELS = ("label", "class", "classname", "category", "target", "labels")
 
-Rows = list[tuple[int, list[str]]]  # each with its line number
-
-
-def read_listing(path: Path, name: str) -> ImageSet:
-    """Paths start at the file's own folder."""
-    try:
-        text = path.read_text("utf-8-sig")
-        tables = [_rows(text, separator) for separator in ",;\t|"]
-    except (OSError, ValueError, csv.Error) as error:
-        raise RobustcheckError(f"Cannot read {path}: {error}. Save it as CSV in UTF-8.") from None
-    rows, path_column, label_column = _columns(tables, path)
+def read_listing(path: Path, name: str, data: Data, wanted: Wanted, root: Path) -> ImageSet:
+    data.allow_only("a table", "image_column", "label_column", "split", "image_folder")
+    finder = Finder(_image_folder(path, data, root), root)
+    table = read_table(path, finder)
+    if data.split is not None:
+        table = _rows_of(data.split, table, path)
+    columns = table.columns
+    images = (
+        column_named(data.image_column, columns, path)
+        if data.image_column
+        else image_column(table, path, finder)
+    )
+    if not all(columns[images]):
+        raise RobustcheckError(f"Line {table.lines[columns[images].index('')]} of {path} has no path.")
+    files = finder.files(columns[images], path, data.split)
     lines: dict[str, int] = {}
-    files, labels = [], []
-    find = _finder()
-    for line, cells in rows:
-        given, label = (cells[at] if at < len(cells) else "" for at in (path_column, label_column))
-        if not (given and label):
-            raise RobustcheckError(f"Line {line} of {path} has no {'label' if given else 'path'}: {cells}.")
-        file = find(Path(os.path.normpath(path.parent / given.replace("\\", "/"))))
-        image = Path(os.path.relpath(file, path.parent)).as_posix()
+    for line, file in zip(table.lines, files, strict=True):
+        image = os.path.relpath(file, finder.folder).replace(os.sep, "/")
         if lines.setdefault(image, line) != line:
             raise RobustcheckError(
                 f"{path} lists {image} twice, on lines {lines[image]} and {line}. Keep one."
             )
-        files.append(file)
-        # A spreadsheet may write class 3 as 3.0 or 3,0.
-        labels.append(re.sub(r"^(\d+)[.,]0{1,2}$", r"\1", label))
-    if not files:
-        raise RobustcheckError(f"{path} lists no images under its header.")
-    return labelled(name, list(lines), files, labels)
+    labels, classes = (None, None) if wanted == "none" else _labels(table, images, data, wanted, path)
+    return labelled(name, list(lines), files, labels, classes, wanted, columns)
 
 
-def _rows(text: str, separator: str) -> Rows:
-    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
-    rows = ((reader.line_num, [cell.strip() for cell in row]) for row in reader)
-    return [(line, cells) for line, cells in rows if any(cells)]
-
-
-def _columns(tables: list[Rows], path: Path) -> tuple[Rows, int, int]:
-    """The separator is the one that shows a header, which may stand under a title."""
-    for rows in tables:
-        for at, (_, cells) in enumerate(rows[:50]):
-            titles = [re.sub(r"[\W_]", "", cell.lower()) for cell in cells]
-            paths, labels = (
-                [column for column, title in enumerate(titles) if title in names]
-                for names in (_PATHS, _LABELS)
-            )
-            if paths and labels:
-                body = [row for row in rows[at + 1 :] if row[1] != cells]
-                if wide := next((row for row in body if any(row[1][len(cells) :])), None):
-                    raise RobustcheckError(
-                        f"Line {wide[0]} of {path} has more cells than the header. Quote its text."
-                    )
-                return body, _only(paths, cells, "path", path), _only(labels, cells, "label", path)
-    for rows in tables:
-        if rows and all(len(cells) == 2 for _, cells in rows):
-            for column in (0, 1):
-                if Path(rows[0][1][column]).suffix.lower() in SUFFIXES:
-                    return rows, column, 1 - column
+def _image_folder(path: Path, data: Data, root: Path) -> Path:
+    for start in (path.parent, root):
+        if (folder := start / Path(data.image_folder or "").expanduser()).is_dir():
+            return Path(os.path.normpath(folder))
     raise RobustcheckError(
-        f"{path} needs a header with a path column ({listing(_PATHS)}) and a label column "
-        f"({listing(_LABELS)})."
+        t"{data_fields(image_folder=str(data.image_folder))} is no folder in {path.parent}, nor in {root}."
     )
 
 
-def _only(columns: list[int], header: list[str], role: str, path: Path) -> int:
-    exact = [column for column in columns if header[column].lower() == role] or columns
-    if len(exact) > 1:
+def _rows_of(split: str, table: Table, path: Path) -> Table:
+    columns = table.columns
+    holders = [header for header in columns if plain(header) == "split"] or [
+        header for header, cells in columns.items() if all(map(kind_of, cells))
+    ]
+    if len(holders) != 1:
         raise RobustcheckError(
-            f"{path} has several {role} columns: {listing(header[at] for at in exact)}. "
-            f"Name only one of them {role}."
+            t"{data_fields(split=...)} needs one column of splits in {path}. Call that column split."
         )
-    return exact[0]
+    cells = columns[holders[0]]
+    chosen = choose_split(sorted(set(cells)), split, "test", path)
+    kept = [at for at, cell in enumerate(cells) if cell == chosen]
+    return table._replace(
+        columns={header: [cells[at] for at in kept] for header, cells in columns.items()},
+        lines=[table.lines[at] for at in kept],
+    )
 
 
-def _finder() -> Callable[[Path], Path]:
-    """A list made on Windows or macOS may spell a path in another letter case."""
-
-    @cache
-    def entries(folder: Path) -> dict[str, Path]:
-        return {entry.name.casefold(): entry for entry in folder.iterdir()} if folder.is_dir() else {}
-
-    def find(path: Path) -> Path:
-        return path if os.path.lexists(path) else entries(find(path.parent)).get(path.name.casefold(), path)
-
-    return find
+def _labels(
+    table: Table, images: str, data: Data, wanted: Wanted, path: Path
+) -> tuple[Any, list[str] | None]:
+    others = {header: cells for header, cells in table.columns.items() if header != images}
+    chosen = label_columns(others, data.label_column, wanted, path)
+    if isinstance(chosen, list):
+        places = [f"Line {line}" for line in table.lines]
+        return flag_matrix(others, chosen, places, path), chosen if table.has_header else None
+    labels = names_in(others[chosen], wanted)
+    if "" in labels and any(labels):
+        raise RobustcheckError(
+            t"Line {table.lines[others[chosen].index('')]} of {path} has no label. Fill it in, or if an "
+            t"image may have none, give {keywords(task='multilabel')}."
+        )
+    return labels, None

@@ -3,7 +3,6 @@
 from contextlib import suppress
 from http.client import HTTPException
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
 from filelock import FileLock
@@ -11,11 +10,10 @@ from PIL import Image
 
 from robustcheck.data.arrays import from_arrays
 from robustcheck.data.imageset import ImageSet
+from robustcheck.data.splits import Split
 from robustcheck.errors import RobustcheckError
 from robustcheck.settings import cache_error
 from robustcheck.wording import option
-
-Split = Literal["train", "test"]
 
 # Each archive's folder, once unpacked.
 CIFAR_FOLDERS = {"cifar10": "cifar-10-batches-py", "cifar100": "cifar-100-python"}

@@ -59,12 +59,12 @@ def test_one_class_spelt_in_several_ways(project, expected):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("a,b,c\n1,2,3", "needs a header with a path column"),
+        ("a,b,c\n1,2,3", r"No column of .* names image files.*Data\(image_folder="),
         ("path,label", "lists no images"),
-        ("path,label\nval/red/000.png,", "Line 2 .* has no label"),
+        ("path,label\nval/red/000.png,\nval/red/003.png,red", "Line 2 .* has no label"),
         ("path,label\nval/red/000.png,red,ish", "Line 2 .* more cells than the header"),
         ("path,label\nval/red/000.png,red\nval/red/000.png,blue", "twice, on lines 2 and 3"),
-        ("file,image,label\na,b,c", "several path columns: file, image"),
+        ("file,image,label\nval/red/000.png,val/red/003.png,c", "several columns .*: file, image"),
         ("path,label\nlost.png,red\nval/gone.png,blue", r"(?s)Cannot read 2 .*lost.png.*val/gone.png"),
     ],
 )
@@ -98,7 +98,7 @@ def test_parquet(project, expected):
     assert figures(first_cell(data="hub/data/validation-*.parquet", suite=STRONG)) == expected
     with refused("several held-out splits"):
         first_cell(data="hub")
-    with refused("must be 0 to 2, got -1"):
+    with refused("is unlabelled: every label is empty or -1"):
         first_cell(data="hub/data/test-00000-of-00001.parquet")
 
 

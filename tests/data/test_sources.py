@@ -91,12 +91,12 @@ def test_each_file_is_decoded_once(project, monkeypatch):
 @pytest.mark.parametrize(
     ("arrays", "message"),
     [
-        ({"x": 1, "y": 2}, "must hold arrays named images and labels, got x, y"),
+        ({"x": 1, "y": 2}, r"must hold an array of images.*got x \(\), y \(\)"),
         ({"images": np.zeros((2, 8, 8, 3)), "labels": [0, 1]}, "must be uint8"),
         ({"images": np.zeros((2, 64), np.uint8), "labels": [0, 1]}, "must be N×H×W×3"),
         ({"images": np.zeros((0, 8, 8, 3), np.uint8), "labels": []}, "must be N×H×W×3"),
         ({"images": tinted(3)[0], "labels": [0, 1]}, "has 3 images"),
-        ({"images": tinted(3)[0], "labels": np.eye(3)}, "one-hot"),
+        ({"images": tinted(3)[0], "labels": np.eye(3) * 0.9}, "must be 0 or 1, got 0.9 at 0"),
         ({"images": tinted(3)[0], "labels": [0, -1, 1]}, "got -1 at 1"),
         ({"images": tinted(3)[0], "labels": [0, 1, 0.5]}, "got 0.5 at 2"),
         ({"images": tinted(3)[0], "labels": np.array([0, 1, None])}, "Cannot read"),
