@@ -10,14 +10,24 @@ if TYPE_CHECKING:
     from robustcheck.api import evaluate
     from robustcheck.corruptions.api import corrupt
     from robustcheck.corruptions.custom import register_corruption
+    from robustcheck.data.spec import Data
     from robustcheck.errors import RobustcheckError
     from robustcheck.models.spec import Model
     from robustcheck.tasks.metrics import recall_at_precision
 
 __version__ = "0.4.0"
-__all__ = ["Model", "RobustcheckError", "corrupt", "evaluate", "recall_at_precision", "register_corruption"]
+__all__ = [
+    "Data",
+    "Model",
+    "RobustcheckError",
+    "corrupt",
+    "evaluate",
+    "recall_at_precision",
+    "register_corruption",
+]
 
 _HOMES = {
+    "Data": "data.spec",
     "Model": "models.spec",
     "RobustcheckError": "errors",
     "corrupt": "corruptions.api",

@@ -113,4 +113,7 @@ def test_a_new_metric_is_one_function(project, monkeypatch):
     assert "| Calibration | Mean rank |" in (project / "out/report.md").read_text("utf-8")
     header, row = (project / "out/results.csv").read_text("utf-8").splitlines()
     assert (header.rpartition(",")[2], float(row.rpartition(",")[2])) == ("mean_rank", expected)
-    assert first_cell(None, tinted(600), {"gaussian_noise": [0.5]}, results="out").corrupted.mean_rank == expected
+    assert (
+        first_cell(None, tinted(600), {"gaussian_noise": [0.5]}, results="out").corrupted.mean_rank
+        == expected
+    )

@@ -1,5 +1,6 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,7 +12,6 @@ from robustcheck.models.devices import choose_device
 from robustcheck.models.running import PROBE_IMAGES
 from robustcheck.parallel.sharing import fill_together
 from robustcheck.parallel.worker import Worker
-from types import SimpleNamespace
 from robustcheck.tasks.task import Table
 from tests.scale.grids import BODY, MODELS, SUITE, assert_same
 from tests.toys import tinted, write_folders
