@@ -28,7 +28,7 @@ class Inputs:
         # A transform cannot be taken apart, so it gets whole images at any size.
         self._is_whole = self.corrupt_at != "input" or bool(model.transform and not self.archive)
         self._side = None if isinstance(self.corrupt_at, str) else self.corrupt_at
-        if model.transform and self.corrupt_at == "input":
+        if model.transform and model.transform.size and self.corrupt_at == "input":
             self._side = min(model.transform.size)
         self.framing: object = (
             ["whole", self._side] if self._is_whole else self._framing and asdict(self._framing)
@@ -44,7 +44,7 @@ class Inputs:
         size, varies = self._run.noted(
             key, lambda: (usual_size(clean := self.under(None)[0]), clean.ndim == 1)
         )
-        if varies and self._steps.input_size is None:
+        if varies and self._steps.input_size is None and not self._steps.transform:
             raise RobustcheckError(
                 t"The images of {self.data.name} differ in size. Give the model's: {SIZE_SETTING}."
             )

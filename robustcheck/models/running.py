@@ -23,7 +23,7 @@ from robustcheck.models.outputs import agree, near_ties, scores_in
 from robustcheck.models.runtimes import Function, OnnxModel, onnx_runtime
 from robustcheck.models.standins.choosing import TRACED_IMAGES, StandIn, best_stand_in, missing_library
 from robustcheck.models.tracing import Opaque, Trace, has_hooks, require_no_branch, trace
-from robustcheck.models.transforms import Framed, picture_of
+from robustcheck.models.transforms import PROBE_SIZES, Framed, picture_of
 from robustcheck.seeding import seeded
 from robustcheck.wording import option
 
@@ -66,7 +66,10 @@ class Runner:
         self.is_unframed = is_unframed
         self._finish = model.transform or (Framed(model.preprocessing) if is_unframed else None)
         self._size = model.preprocessing.input_size or size
-        self.trial_size = self._size if self._finish else size  # A camera's would be slow.
+        self.trial_size = self._size if is_unframed else size  # A camera's would be slow.
+        if model.transform:
+            self._size = model.transform.size_from(size)
+            self.trial_size = PROBE_SIZES[0] if model.transform.size else size
         self.device = device
         self._seed = seed
         self._precision = precision
@@ -106,7 +109,7 @@ class Runner:
         """Yield the scores of `change(images[places])` in order, a batch at a time. Close it when done."""
         in_sight = 0.0
         if self._model.transform:
-            self._model.transform.require_repeatable()
+            self._model.transform.require_repeatable(self.trial_size)
         if self._trace and not self._is_proven:
             with self._holding():
                 self._proven()
@@ -240,10 +243,18 @@ class Runner:
             if self._finish:
                 batches = (self._corrupted(batch, change) for batch in in_batches(images))
                 pictures = (picture_of(each) for batch in batches for each in batch.cpu())
-                inputs = torch.stack([*map(self._finish, pictures)]).to(self.device)
+                inputs = self._stacked([*map(self._finish, pictures)]).to(self.device)
             else:
                 inputs = self._model.preprocessing(self._corrupted(images, change))
             return inputs.contiguous(memory_format=layout)
+
+    def _stacked(self, images: list[Tensor]) -> Tensor:
+        if other := {tuple(each.shape[1:]) for each in images} - {self._size}:
+            raise RobustcheckError(
+                f"The transform of {self._model.name} gives images of {self._size} and of {min(other)}, "
+                "which make no batch. End it with a crop or a resize to one size."
+            )
+        return torch.stack(images)
 
     def _corrupted(self, images: Pixels, change: Change | None) -> Tensor:
         batch, is_cuda = torch.from_numpy(np.asarray(images)), self.device.type == "cuda"

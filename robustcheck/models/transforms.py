@@ -4,7 +4,7 @@ import re
 import sys
 import threading
 from collections.abc import Mapping
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from enum import Enum
 from functools import cached_property
 from importlib.metadata import version
@@ -30,6 +30,7 @@ from robustcheck.usercode import code_digest
 _THREAD_SAFE = ("torchvision", "timm", "transformers", "torch")
 _LIBRARIES = (*_THREAD_SAFE, "albumentations")
 _LOCK = threading.Lock()
+PROBE_SIZES = ((150, 200), (220, 160))
 
 
 class _Unknown(Exception):
@@ -58,9 +59,23 @@ class Transform:
         self.function, self._model = function, model
         self._is_checked = False
         self._identities: dict[str, str] = {}  # by its settings, which a test may change
+        sizes = [pair(each.shape[1:]) for each in self._probed()]
+        # None if it depends on the image.
+        self.size: Size | None = sizes[0] if sizes and sizes.count(sizes[0]) == len(PROBE_SIZES) else None
+
+    def _probed(self) -> list[Tensor]:
+        results = []
+        for size in PROBE_SIZES:
+            with suppress(RobustcheckError):  # It may take only the size of the user's images.
+                results.append(self._tried(size))
+        return results
+
+    def _tried(self, size: Size) -> Tensor:
         with global_generators_kept(torch.device("cpu")):
-            self._probe = picture_of(synthetic_images((150, 200))[0])
-            self.size: Size = pair(self._apply(self._probe).shape[1:])
+            return self(picture_of(synthetic_images(size)[0]))
+
+    def size_from(self, size: Size) -> Size:
+        return self.size or pair(self._tried(size).shape[1:])
 
     @property
     def description(self) -> str:
@@ -82,20 +97,23 @@ class Transform:
     def identity(self) -> str | None:
         if (settings := self.settings()) and settings not in self._identities:
             versions = version("torchvision"), _version(self.function)
-            self._identities[settings] = digest(settings, versions, self(self._probe).numpy())
+            self._identities[settings] = digest(
+                settings, versions, *(each.numpy() for each in self._probed())
+            )
         return settings and self._identities[settings]
 
     @cached_property
     def _is_thread_safe(self) -> bool:
         return self.settings() is not None and _package(type(self.function)) in _THREAD_SAFE
 
-    def require_repeatable(self) -> None:
+    def require_repeatable(self, size: Size) -> None:
         """A transform for training would make every figure a matter of luck."""
         if self._is_checked:
             return
         with global_generators_kept(torch.device("cpu")):
-            first = self._apply(self._probe)
-            if not all(torch.equal(first, self._apply(self._probe)) for _ in range(48)):
+            image = picture_of(synthetic_images(size)[0])
+            first = self(image)
+            if not all(torch.equal(first, self(image)) for _ in range(48)):
                 raise RobustcheckError(
                     f"The transform of {self._model} gave one image two different results, as one for "
                     "training does. Give the one for evaluation, with no random step."
@@ -104,14 +122,7 @@ class Transform:
 
     def __call__(self, image: Image.Image) -> Tensor:
         with nullcontext() if self._is_thread_safe else _LOCK:
-            result = self._apply(image)
-        if result.shape[1:] != self.size:
-            raise RobustcheckError(
-                f"The transform of {self._model} gives images of {self.size} and of "
-                f"{tuple(result.shape[1:])}, "
-                "which make no batch. End it with a crop or a resize to one size."
-            )
-        return result
+            return self._apply(image)
 
     def _apply(self, image: Image.Image) -> Tensor:
         packages = {*map(_package, type(self.function).__mro__)}
