@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from robustcheck.data.spec import Data, as_data
 from robustcheck.errors import RobustcheckError, unknown
 from robustcheck.files import require_target
 from robustcheck.settings import Settings
@@ -73,7 +74,7 @@ class Configuration:
             if not isinstance(value, _RUN_KEYS.get(key, object)):
                 kind = {str: "text", int: "a whole number", dict: "a table"}[_RUN_KEYS[key]]
                 raise RobustcheckError(f"{key} in [tool.robustcheck] must be {kind}, got {value!r}.")
-        return table
+        return table | ({"data": as_data(table["data"])} if "data" in table else {})
 
     @cached_property
     def settings(self) -> Settings:
@@ -107,7 +108,8 @@ class Configuration:
         for name, _ in self.option("data_path"):
             from robustcheck.data.named import NAMES
 
-            used = dict.fromkeys([*(each for each in used if isinstance(each, str)), *NAMES])
+            paths = (each.path if isinstance(each, Data) else each for each in used)
+            used = dict.fromkeys([*(each for each in paths if isinstance(each, str)), *NAMES])
             if name not in used:
                 raise unknown(t"name in {option('data_path')}:", name, used)
 

@@ -122,8 +122,8 @@ def typed_data(options: Namespace, project: Configuration) -> object:
     details, text = data_details(options), options.data
     is_name = text in (None, *NAMES, *project.settings.data_paths) or project.here == project.root
     source = text if is_name else project.typed_path(text)
-    if "image_folder" in details:
-        details["image_folder"] = project.typed_path(details["image_folder"])
+    if project.here != project.root and (folder := details.get("image_folder")):
+        details["image_folder"] = typed if (typed := project.typed_path(folder)).is_dir() else folder
     return Data(source, **details) if details else source
 
 
