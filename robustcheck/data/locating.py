@@ -21,6 +21,7 @@ class Finder:
     def __init__(self, folder: Path, root: Path) -> None:
         self.folder, self._root = folder, root
         self._listings: dict[Path, dict[str, list[str]]] = {}
+        self._spellings: dict[Path, Path] = {}
 
     def at(self, cell: str) -> list[Path]:
         """The files that it names as a path from the folder."""
@@ -34,6 +35,9 @@ class Finder:
             file for file in found if tuple(map(str.casefold, file.parts[-len(parts) : -1])) == parts[:-1]
         ]
         return inside or (self._from(self._root, cell) if len(parts) > 1 else [])
+
+    def images(self, cell: str) -> list[Path]:
+        return [file for file in self.at(cell) or self.near(cell) if has_ending(file.name)]
 
     def files(self, cells: Sequence[str], table: Path, split: str | None) -> list[Path]:
         """A file that is not there keeps its place. Decoding reports it, together with any others."""
@@ -68,15 +72,20 @@ class Finder:
         return [parent / name for name in self._listing(parent).get(path.name.casefold(), ())]
 
     def _spelt(self, folder: Path) -> Path:
-        if folder == folder.parent or self._listing(folder):
-            return folder
-        parent = self._spelt(folder.parent)
-        return parent / self._listing(parent).get(f"{folder.name.casefold()}/", [folder.name])[0]
+        if folder not in self._spellings:
+            found = Path()
+            for part in folder.parts:
+                is_right = (found / part).is_dir()
+                found /= part if is_right else self._listing(found).get(f"{part.casefold()}/", [part])[0]
+                if not found.is_dir():
+                    break
+            self._spellings[folder] = found if found.is_dir() else folder
+        return self._spellings[folder]
 
     def _listing(self, folder: Path) -> dict[str, list[str]]:
         if folder not in self._listings:
             names = self._listings[folder] = defaultdict(list)
-            _, folders, files = next(os.walk(folder), ("", [], []))
+            _, folders, files = next(os.walk(folder) if folder.is_dir() else iter(()), ("", [], []))
             for name in folders:
                 names[f"{name.casefold()}/"].append(name)
             for name in files:

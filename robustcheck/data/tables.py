@@ -41,7 +41,8 @@ def read_table(path: Path, finder: Finder) -> Table:
             titles = set(map(plain, cells))
             if titles.intersection(_PATH_HEADERS) and titles.intersection(LABEL_HEADERS):
                 return _table(cells, rows[at + 1 :], path)
-    spaced = _spaced_rows(text)
+    if not (spaced := _spaced_rows(text)):
+        raise RobustcheckError(f"{path} is empty.")
     for test in (finder.at, finder.near, has_ending):
         for rows in (*readings, spaced):
             if (start := _first_image(rows, test)) is not None:
@@ -61,10 +62,10 @@ def image_column(table: Table, path: Path, finder: Finder) -> str:
     # A titled column whose files are lost must not give way to another, such as the masks'.
     if len(titled) == 1 and any(has_ending(cell) or finder.at(cell) for cell in samples[titled[0]]):
         return titled[0]
-    for test in (finder.at, finder.near, has_ending):
+    for test in (finder.images, has_ending):
         found = [header for header, cells in columns.items() if _names_images(cells, test)]
         # A counter names files too, if those are numbered.
-        found = [header for header in found if _names_images(columns[header], has_ending)] or found
+        found = [header for header in found if not all(map(str.isdecimal, samples[header]))] or found
         found = [header for header in found if header in titled] or found
         # An id and a file name may well name the same files.
         is_same = test is not has_ending and len({str([*map(test, samples[each])]) for each in found}) == 1

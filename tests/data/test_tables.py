@@ -67,11 +67,13 @@ def write(header, line, file="list.csv", cells=NAMES):
         ("pics/p{}.png", "\ufeffSurvey;;\r\n;;\r\nKey;Colour;Width", "P{n};{name};4\r\n;;"),
         ("a/b/{1}/p{0}.png", "colour\tscan", "{name}\tp{n}.png"),
         ("a/b/p{}.png", "scan,colour", "B\\p{n}.PNG,{name}"),
+        ("pics/p{}.png", "notes,scan,colour", "a\0/{n}" + "/b" * 1200 + ",PICS/P{n}.png,{name}"),
         ("pics/{}.png", "key,colour,part", "{n},{name},val"),
         ("pics/p{}.png", ",key,scan,colour", "{n},p{n},p{n}.png,{name}"),
         ("pics/p{}.png", "Scan;Size;Zone;CategoryId", "p{n}.png;{odd}0;{site};{name}"),
         ("pics/p{}.png", "scan, red, green, blue", "p{n}.png, {hot[0]}, {hot[1]}.0, {hot[2]}"),
     ],
+    ids=lambda text: ascii(text[:20]),
 )
 def test_a_table_as_it_is_published(files, header, line):
     save(files)
@@ -109,6 +111,8 @@ def test_two_columns_of_images_are_asked_about():
     with refused(r"name images: mask, scan.*Data\(image_column="):
         read(write("mask,scan,label", "masks/p{n}.png,pics/p{n}.png,{name}"))
     assert (pixels(read(Data("list.csv", image_column="scan"))) == IMAGES).all()
+    with refused("name images: key, mask"):
+        read(write("key,mask,label", "p{n},masks/p{n}.png,{name}"))
     with refused("Cannot read 24 .*\n  lost/p0.png"):
         first_cell(data=write("mask,path,label", "masks/p{n}.png,lost/p{n}.png,{name}"))
 
