@@ -123,19 +123,26 @@ def _separator(values: set[str], wanted: Wanted) -> str | None:
     for mark in "|;," if wanted == "one" else "|;, ":
         if not any(mark in whole(value) for value in values):
             continue
-        lists = [_parts(value, mark) for value in values]
-        uses = Counter(part for each in lists for part in set(each))
-        is_ragged = len({len(each) for each in lists}) > 1
+        lists = {frozenset(_parts(value, mark)) for value in values}
+        uses = Counter(part for each in lists for part in each)
+        longer = [each for each in lists if len(each) > 1]
+        joined = {part for each in longer for part in each}
+        alone = _share([part in values for part in joined])
+        # Names such as "ace of spades" combine words too, but none is another with one word more.
+        grown = _share([any(each - {part} in lists for part in each) for each in longer])
+        is_combined = len(lists) > len(uses) and grown > 0.5
         is_numbers = all(part.isdecimal() for part in uses)
-        alone = sum(part in values for part in uses) / max(len(uses), 1)
-        is_combined = is_ragged and len(values) > len(uses)
         if mark in "|;":
-            is_clear = is_ragged or wanted == "several"
+            is_clear = len(set(map(len, lists))) > 1 or wanted == "several"
         elif mark == ",":
             is_clear = alone == 1 if is_numbers else alone > 0.5 or is_combined
         else:
             is_clear = alone == 1 or is_numbers or is_combined
-        recurs = is_numbers or 2 * sum(count > 1 for count in uses.values()) >= len(uses)
+        recurs = is_numbers or _share([uses[part] > 1 for part in joined]) >= 0.5
         if is_clear or (wanted == "several" and recurs):
             return mark
     return None
+
+
+def _share(answers: list[bool]) -> float:
+    return sum(answers) / max(len(answers), 1)

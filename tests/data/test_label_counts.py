@@ -32,12 +32,21 @@ def test_several_names_in_a_cell(mark):
         ["tench, Tinca tinca", "maillot", "maillot, tank suit", "missile", "projectile, missile"],
         ["golden retriever", "labrador retriever", "dog", "hot dog"],
         [f"{plant}, {state}" for plant in ("pea", "oat", "fig") for state in ("well", "rust", "rot")],
+        ["tench, Tinca tinca", "church", "parachute", "cassette"],
+        ["joker", *(f"{rank} of {suit}" for rank in ("ace", "two", "six", "ten") for suit in "abcd")],
         ["Aves;Corvus", "Aves;Pica"],
         ["0", "0,5", "1", "1,5", "2"],
     ],
 )
 def test_single_names_with_such_marks_stay_whole(names):
     assert titles(read(listed(names)))[: len(names)] == names
+
+
+def test_names_that_never_stand_alone_show_by_how_they_combine():
+    cells = [
+        f"{sky} forest{more}" for sky in ("clear", "haze") for more in ("", " road", " lake", " road lake")
+    ]
+    assert titles(read(listed(cells)))[:8] == [set(cell.split()) for cell in cells]
 
 
 def test_the_task_settles_doubt():
