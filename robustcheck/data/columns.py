@@ -16,6 +16,8 @@ type Columns = Mapping[str, Sequence[str]]
 type Matrix = NDArray[np.int64]
 
 LABEL_HEADERS = ("label", "class", "classname", "category", "target", "labels")
+_QUOTED = r"""(?:'[^']*'|"[^"]*")"""
+_PRINTED_LIST = re.compile(rf"\[(?:{_QUOTED},? *)*\]")  # as pandas saves a column of lists
 _BITS = {"0": 0, "1": 1, "false": 0, "true": 1}
 # In fewer rows, the labels themselves may all differ.
 _ROWS_TO_TELL_IDS = 20
@@ -108,6 +110,8 @@ def flag_matrix(columns: Columns, headers: Sequence[str], places: Sequence[str],
 
 def names_in(cells: Sequence[str], wanted: Wanted) -> list[str] | list[set[str]]:
     """Each cell's name, or its set of names if the column holds lists."""
+    if all(_PRINTED_LIST.fullmatch(cell) for cell in cells):
+        return [{quoted[1:-1] for quoted in re.findall(_QUOTED, cell)} for cell in cells]
     if separator := _separator(set(cells), wanted):
         return [{*map(whole, _parts(cell, separator))} for cell in cells]
     names = [*map(whole, cells)]

@@ -9,18 +9,16 @@ from robustcheck.data.imageset import ImageSet
 from robustcheck.data.labelling import Wanted, labelled
 from robustcheck.data.locating import Finder
 from robustcheck.data.spec import Data
-from robustcheck.data.splits import choose_split, kind_of
+from robustcheck.data.splits import Split, choose_split, kind_of
 from robustcheck.data.tables import Table, image_column, read_table
 from robustcheck.errors import RobustcheckError
 from robustcheck.wording import data_fields, keywords
 
 
-def read_listing(path: Path, name: str, data: Data, wanted: Wanted, root: Path) -> ImageSet:
+def read_listing(path: Path, name: str, data: Data, split: Split, wanted: Wanted, root: Path) -> ImageSet:
     data.allow_only("a table", "image_column", "label_column", "split", "image_folder")
     finder = Finder(_image_folder(path, data, root), root)
-    table = read_table(path, finder)
-    if data.split is not None:
-        table = _rows_of(data.split, table, path)
+    table = _rows_of(data.split, split, read_table(path, finder), path)
     columns = table.columns
     images = (
         column_named(data.image_column, columns, path)
@@ -50,17 +48,22 @@ def _image_folder(path: Path, data: Data, root: Path) -> Path:
     )
 
 
-def _rows_of(split: str, table: Table, path: Path) -> Table:
+def _rows_of(split: str | None, purpose: Split, table: Table, path: Path) -> Table:
     columns = table.columns
     holders = [header for header in columns if plain(header) == "split"] or [
         header for header, cells in columns.items() if all(map(kind_of, cells))
     ]
+    if split is None:
+        # A gate on the images that a model was trained on would pass too easily.
+        kinds = {header: set(map(kind_of, columns[header])) for header in holders}
+        if not (holders := [header for header in holders if {"train"} < kinds[header]]):
+            return table
     if len(holders) != 1:
         raise RobustcheckError(
             t"{data_fields(split=...)} needs one column of splits in {path}. Call that column split."
         )
     cells = columns[holders[0]]
-    chosen = choose_split(sorted(set(cells)), split, "test", path)
+    chosen = choose_split(sorted(set(cells)), split, purpose, path)
     kept = [at for at, cell in enumerate(cells) if cell == chosen]
     return table._replace(
         columns={header: [cells[at] for at in kept] for header, cells in columns.items()},

@@ -163,7 +163,7 @@ def _open_path(
     if path.is_dir():
         return _open_folder(path, name, data, split, wanted, settings)
     if path.suffix.lower() in TABLE_SUFFIXES:
-        return read_listing(path, name, data, wanted, settings.root)
+        return read_listing(path, name, data, split, wanted, settings.root)
     if path.suffix.lower() == ".npz":
         return read_npz(path, name, data, split, wanted)
     if path.suffix.lower() == ".parquet":
@@ -186,6 +186,6 @@ def _open_folder(
     # Hugging Face's table of a folder's images. Class folders go before it, unless a column is asked for.
     table = folder / "metadata.csv"
     if table.is_file() and (data.stated or set(inner) <= {"images", "data"}):
-        return read_listing(table, name, data, wanted, settings.root)
+        return read_listing(table, name, data, split, wanted, settings.root)
     data.allow_only("a folder of images")
     return read_folder(folder, name, wanted)

@@ -153,11 +153,23 @@ def test_a_first_row_whose_file_is_lost_is_no_header(header, line):
 def test_columns_are_kept_and_a_split_is_picked():
     save()
     write("path,label,site,part", "pics/p{n}.png,{k}, {site} ,{name}", cells=["train", "valid"])
-    assert read("list.csv").columns["site"] == ["n", "s"] * 12
+    assert read("list.csv").columns["site"] == ["s"] * 12  # not those that it was trained on
+    assert read("list.csv", split="train").columns["site"] == ["n"] * 12
     held_out = read(Data("list.csv", split="val"))
     assert (held_out.ids[:2], held_out.columns["site"]) == (["pics/p1.png", "pics/p3.png"], ["s"] * 12)
     with refused("Unknown split .* 'test'.*Known: train, valid"):
         read(Data("list.csv", split="test"))
+    write("path,label,part", "pics/p{n}.png,{k},{name}", cells=["train", "valid", "test"])
+    with refused("several held-out splits"):
+        read("list.csv")
+    write("path,label,part", "pics/p{n}.png,{k},{name}", cells=["valid", "test"])
+    assert len(read("list.csv")) == COUNT
+
+
+def test_lists_as_pandas_saves_them():
+    save()
+    write(",path,labels", '{n},pics/p{n}.png,"{name}"', cells=["['a b', 'c']", "[]", "['c']"])
+    assert titles(read("list.csv")) == [{"a b", "c"}, set(), {"c"}] * 8
 
 
 def test_a_folder_with_its_table():
