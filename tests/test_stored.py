@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 import pytest
+import torch
 
 import robustcheck
 from robustcheck.cli import main
@@ -16,7 +17,7 @@ from robustcheck.settings import Settings
 from robustcheck.studies.design import find_design
 from robustcheck.training.recipe import read_recipe
 from robustcheck.training.store import load_trained
-from tests.toys import NOISE, refused, tint, tinted, write_folders
+from tests.toys import NOISE, Then, refused, tint, tinted, write_folders
 
 STORED = Path(__file__).with_name("stored")
 
@@ -25,6 +26,20 @@ def test_baseline_1():
     for cell in robustcheck.evaluate([tint()], tinted(), NOISE, baseline=STORED / "baseline-1.json").cells:
         cell.check_baseline(max_drop=0)
         assert cell.baseline_change.paired == (60, cell.accuracy * 60, 0, 0)
+
+
+def test_baseline_2(project):
+    def cells(model):
+        slices = {"half": lambda image: "early" if int(image[-7:-4]) < 30 else "late"}
+        options = {"metric": "f1", "slices": slices, "baseline": STORED / "baseline-2.json"}
+        return robustcheck.evaluate([model], write_folders(project / "val"), NOISE, **options).cells
+
+    for cell in cells(tint()):
+        for each in (cell, *cell.slices["half"].values()):
+            each.check_baseline(max_drop=0)
+    worse = cells(tint(Then(lambda scores: scores + torch.tensor([1.4, 0, 0]))))[0]
+    with pytest.raises(AssertionError, match="half late f1 drop"):
+        worse.slices["half"]["late"].check_baseline(max_drop=0)
 
 
 RESULTS = pytest.mark.parametrize("path", sorted(STORED.glob("results-*")), ids=lambda path: path.name)
