@@ -1,6 +1,7 @@
 """Frost: a random crop of an ice texture, blended in."""
 
 import math
+from collections.abc import Sequence
 from functools import lru_cache
 from os import PathLike
 from pathlib import Path
@@ -71,7 +72,8 @@ def _sheet(
 ) -> tuple[Tensor, Tensor]:
     """The textures stacked, and for each its first row and how many rows and columns a crop may start at."""
     textures = [
-        _fit(t, scale, height, width) for t in (PHOTOGRAPHS[photographs] if photographs else ice_textures())
+        _scaled(photographs, at, _covering(texture, scale, height, width))
+        for at, texture in enumerate(_textures(photographs))
     ]
     widest = max(texture.shape[2] for texture in textures)
     sheet = torch.cat([torch.nn.functional.pad(t, (0, widest - t.shape[2])) for t in textures], dim=1)
@@ -82,11 +84,20 @@ def _sheet(
     return sheet.contiguous().to(device), torch.tensor(places, device=device)
 
 
-def _fit(texture: Tensor, scale: float, height: int, width: int) -> Tensor:
-    """Scale a texture, bilinear and without antialiasing as the original does, but keep it over the image."""
+def _textures(photographs: str | None) -> Sequence[Tensor]:
+    return PHOTOGRAPHS[photographs] if photographs else ice_textures()
+
+
+def _covering(texture: Tensor, scale: float, height: int, width: int) -> float:
     cover = max(height / texture.shape[1], width / texture.shape[2])
     # Some room to spare lets crops differ.
-    scale = scale if scale >= cover else 1.1 * cover
+    return scale if scale >= cover else 1.1 * cover
+
+
+@lru_cache(maxsize=16)  # Images of many sizes mostly share a scale.
+def _scaled(photographs: str | None, at: int, scale: float) -> Tensor:
+    """Bilinear and without antialiasing, as the original does it."""
+    texture = _textures(photographs)[at]
     down, across = (
         stretch_taps((np.arange(math.ceil(length * scale - 1e-9)) + 0.5) / scale - 0.5, length)
         for length in texture.shape[1:]
