@@ -1,25 +1,40 @@
 import json
 import os
+import sys
 import textwrap
+from pathlib import Path
 
 import pytest
 
 # Two processes share the cores, so idle threads must not spin. This is read as torch loads.
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
-# pytester forgets the modules that an inner run imported, and compiled ones cannot be imported twice.
-import sklearn.datasets  # noqa: F401
-import timm  # noqa: F401
+from _pytest.pytester import SysModulesSnapshot
 from hypothesis import settings
 
-import robustcheck.api
-import robustcheck.corruptions.custom  # noqa: F401
 from robustcheck.corruptions.registry import CORRUPTIONS
 from tests.toys import write_folders
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Some tests load ONNX Runtime themselves.
 settings.register_profile("quick", max_examples=30, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
+
+
+def _forget_users_modules(snapshot, restore=SysModulesSnapshot.restore):
+    """pytester forgets all that an inner run imported, but torch's modules cannot be imported twice."""
+    ours = (sys.prefix, sys.base_prefix, str(Path(__file__).parents[1]))
+    files = {
+        name: getattr(module, "__file__", None)
+        for name, module in list(sys.modules.items())
+        if "." not in name
+    }
+    roots = {name for name, file in files.items() if str(file).startswith(ours)}
+    kept = {name: module for name, module in list(sys.modules.items()) if name.partition(".")[0] in roots}
+    restore(snapshot)
+    sys.modules.update(kept)
+
+
+SysModulesSnapshot.restore = _forget_users_modules
 
 
 class Gate:

@@ -25,7 +25,7 @@ from robustcheck.stats.bootstrap import seeds_of
 from robustcheck.stats.intervals import copies_of
 from robustcheck.tasks.classification import require_width
 from robustcheck.tasks.outcomes import Columns, Metric, Outcomes
-from robustcheck.tasks.task import Options, Table, Task
+from robustcheck.tasks.task import Options, Part, Table, Task
 
 # How much work a killed run can lose.
 SAVING_SECONDS = 5.0
@@ -78,38 +78,37 @@ class Passes:
             self.cache.save(clean)
         return task
 
-    def known(self, treatment: Treatment | None) -> int:
-        """How many images, from the start of the shuffle, need no more work."""
-        known = self._table(treatment).known
-        return len(known) if known.all() else int(known.argmin())
+    def known(self, treatment: Treatment | None) -> NDArray[np.bool_]:
+        """Which images need no more work."""
+        return self._table(treatment).known
 
     def measure(
-        self, treatment: Treatment | None, images: int | None = None, metric: Metric | None = None
+        self, treatment: Treatment | None, places: Places | None = None, metric: Metric | None = None
     ) -> Outcomes:
-        """Of the first `images` of the shuffle, by default all."""
-        task = self.task
-        columns = task.completed(self._rows(treatment, images), lambda: self._rows(None, None))
-        places = np.arange(len(columns["correct"]))
+        """By default, of all the images."""
+        task, part = self.task, slice(None) if places is None else places
+        columns = task.completed(self._rows(treatment, part), part, lambda: self._rows(None, part))
         outcomes = task.outcomes(
-            {**columns, "seed": self._seeds[: len(places)]}, task.labels.names, self._copies, metric
+            {**columns, "seed": self._seeds[part]}, task.labels.names, self._copies[part], metric
         )
         outcomes.reading = task.reading
-        outcomes.run_again = lambda: torch.cat([*self.scorer.scores(treatment, places)]).numpy()
+        again = np.arange(len(self.inputs.data))[part]
+        outcomes.run_again = lambda: torch.cat([*self.scorer.scores(treatment, again)]).numpy()
         return outcomes
 
     @cached_property
     def _seeds(self) -> NDArray[np.uint64]:
         return seeds_of(self.inputs.data.content_keys)
 
-    def _rows(self, treatment: Treatment | None, images: int | None) -> Columns:
+    def _rows(self, treatment: Treatment | None, part: Part) -> Columns:
         table, scorer = self._table(treatment), self.scorer
-        if len(missing := table.missing(images)):
+        if len(missing := table.missing(part)):
             # Asking for the identity also traces the model, which must come before the workers' probe.
             if (worker := scorer.run.worker) and (scorer.identity() or scorer.model.origin):
                 self._extend_together(worker, table, treatment, missing)
             else:
                 self._extend(table, treatment, missing)
-        return table.columns(images)
+        return table.columns(part)
 
     @cached_property
     def _copies(self) -> NDArray[np.int64]:

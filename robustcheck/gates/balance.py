@@ -1,15 +1,13 @@
 """The index of balanced accuracy, in which a rare class counts as much as a common one."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import ndtri
 
-from robustcheck.stats.sequential import Range
 from robustcheck.tasks.classification import ClassOutcomes
-from robustcheck.tasks.outcomes import Outcomes
 
 # How often noise alone fails a model whose balanced index is exactly at the bound.
 LEVEL = 0.001
@@ -58,24 +56,22 @@ def tiers(clean: ClassOutcomes) -> list[NDArray[np.intp]]:
 
 
 def least_recall(
-    clean: ClassOutcomes,
-    sample: Outcomes,
-    groups: Sequence[NDArray[np.intp]],
-    hits: Callable[[int, int, int], Range],
+    clean: ClassOutcomes, cells: int, targets: NDArray[Any], right: NDArray[np.bool_], least: Sequence[int]
 ) -> float:
-    """The lowest balanced accuracy on all the images that `sample` leaves open.
+    """The lowest balanced accuracy over that many cells which a sample of their images leaves open.
 
-    `hits(found, seen, among)` gives the range of a group's right answers.
+    `least` are the fewest right answers that each tier can have.
     """
     width = len(clean.class_names)
-    sizes, seen = (np.bincount(each.targets, minlength=width) for each in (clean, sample))
-    found = np.bincount(sample.targets[sample.correct], minlength=width)
+    sizes, seen, found = (
+        np.bincount(each, minlength=width) for each in (clean.targets, targets, targets[right])
+    )
+    sizes *= cells
     total = 0.0
-    for group in groups:
+    for group, hits in zip(tiers(clean), least, strict=True):
         # At worst the unseen right answers are in the largest classes, where they count least.
         outputs = group[np.argsort(-sizes[group])]
-        counts = (int(each[outputs].sum()) for each in (found, seen, sizes))
-        unseen = hits(*counts)[0] - found[outputs].sum()
+        unseen = hits - found[outputs].sum()
         placed = np.diff(np.minimum(np.cumsum((sizes - seen)[outputs]), unseen), prepend=0)
         total += np.sum((found[outputs] + placed) / sizes[outputs])
     return total / len(clean.present)

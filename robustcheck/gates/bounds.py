@@ -64,9 +64,7 @@ class Check:
     # In a quick run, the images that `value` is from. `interval` then holds the figure on all images.
     estimated_from: int | None = None
 
-    def estimated(self, value: float, ends: tuple[float, float], images: int, total: int) -> Check:
-        if images == total:
-            return replace(self, value=ends[0])
+    def estimated(self, value: float, ends: tuple[float, float], images: int) -> Check:
         return replace(self, value=min(max(value, ends[0]), ends[1]), interval=ends, estimated_from=images)
 
     @property

@@ -15,6 +15,7 @@ from robustcheck.gates.flips import describe_flips, describe_labels
 from robustcheck.gates.judged import Judged, slices_of
 from robustcheck.gates.judging import balance_advice, clean_advice, judge_limit
 from robustcheck.gates.measurement import Measurement
+from robustcheck.gates.quick import sample_all
 from robustcheck.gates.subject import ReferenceModel, Subject, places_of
 from robustcheck.tasks.outcomes import Outcomes
 from robustcheck.wording import Text
@@ -39,10 +40,10 @@ class Cell(Measurement, Judged):
         """By name and value. Each has a cell's figures and checks."""
         return slices_of(self.subject, lambda name, value: Slice(self, name, value, self._baselines))
 
-    def finish(self, judged: bool = False) -> None:
+    def finish(self) -> None:
         """After a test. In a quick run, a cell that was judged needs no more than it has."""
-        if self.is_quick and (judged or self.checks):
-            self.sample(0)
+        if self.is_quick and self.checks:
+            sample_all([self]) if not self.is_measured else self.sample(0)
         else:
             self.complete()
 
@@ -66,11 +67,9 @@ class Cell(Measurement, Judged):
         """
         bounds = {name: bound for name, bound in locals().items() if name in RULES}
         __tracebackhide__ = True
-        verdicts = [
-            judge_limit(limit, [self], "", confidence)
-            for limit in limits(bounds, self.grid.points)
-            if self.point in limit.points
-        ]
+        spread = [limit for limit in limits(bounds, self.grid.points) if self.point in limit.points]
+        with self.subject.undisturbed():
+            verdicts = [judge_limit(limit, [self], "", confidence) for limit in spread]
         if all(check.passed for each in verdicts for check in each.checks):
             self.require_passable()
         self._enforce(verdicts, self.explain)
@@ -79,17 +78,20 @@ class Cell(Measurement, Judged):
         """Fail if its score or a class's recall fell by more, here or on clean images. 0.02 is two points."""
         __tracebackhide__ = True
         spread = limits({"max_drop": max_drop, "max_class_drop": max_class_drop}, self.grid.points)
-        found = self._baselines.judge([(limit, [self], "") for limit in spread if self.point in limit.points])
+        with self.subject.undisturbed():
+            found = self._baselines.judge(
+                [(limit, [self], "") for limit in spread if self.point in limit.points]
+            )
         self.baseline_change = next(iter(found.changes), None)
         self._enforce(found.verdicts, lambda _: found.lines)
 
     def explain(self, checks: list[Check]) -> list[Text]:
-        if self.is_quick:
-            self.sample(0)
-        seen = self.so_far
+        if self.is_quick and not self.is_measured:
+            sample_all([self])
+        seen, ids = self.so_far, self.image_ids
         part = f" on {seen.images} of them" if self.estimate else ""
-        before, title = self.clean.correct[: seen.images], self.clean.chosen.title or self.metric
-        flips = describe_flips(before, seen, self.image_ids, np.arange(seen.images))
+        before, title = self.clean.correct[self.seen], self.clean.chosen.title or self.metric
+        flips = describe_flips(before, seen, [ids[at] for at in self.seen], np.arange(seen.images))
         advice: Sequence[Text] = clean_advice(self.subject, checks)
         return [
             f"{title} is {self.clean.score:.1%} on {self.clean.images} clean images "

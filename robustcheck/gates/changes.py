@@ -1,6 +1,7 @@
 """Holding cells, alone or by their mean, against the baseline."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -12,10 +13,10 @@ from robustcheck.errors import RobustcheckError
 from robustcheck.gates.baselines import Baseline, Entry, Score, shared_images
 from robustcheck.gates.bounds import Check, Limit
 from robustcheck.gates.classes import Share, Verdict, judge_shares, shares_of
-from robustcheck.gates.drops import Change, ScoreChange
+from robustcheck.gates.drops import Change, FullChange, SampledChange, ScoreChange
 from robustcheck.gates.live import LiveSubject
 from robustcheck.gates.measurement import Measurement
-from robustcheck.gates.quick import settle
+from robustcheck.gates.quick import Pool, settle
 from robustcheck.gates.removals import Removal
 from robustcheck.gates.subject import Subject
 from robustcheck.parallel.worker import Worker
@@ -150,25 +151,15 @@ def _stored_scores(first: Measurement, theirs: _Counterparts) -> list[Score]:
 def _judge_score(
     first: Measurement, cells: Sequence[Measurement], theirs: _Counterparts, template: Check
 ) -> tuple[Check, Change]:
-    changes: list[Change] = []
-
-    def check_on(now: Sequence[Outcomes]) -> Check:
-        facts = first, cells, theirs.shared, theirs.stored, now
-        changes.append(
-            change := Change(*facts) if now[0].is_mean else ScoreChange(*facts, _stored_scores(first, theirs))
-        )
-        ends = change.interval if change.is_estimate else (change.drop, change.drop)
-        return template.estimated(change.drop, ends, len(change.places), len(theirs.shared))
-
     if cells and first.is_quick and not theirs.removal.gone:
-        # A sample that has none of the baseline's images shows nothing.
-        start, total = int(theirs.shared[0]), first.clean.images
-        check = settle(
-            total, lambda size: check_on([c.sample(size if size > start else total).outcomes for c in cells])
-        )
-    else:
-        check = check_on([cell.corrupted for cell in cells] or [first.clean])
-    return check, changes[-1]
+        pool, stored = Pool(cells, theirs.shared, theirs.stored), int(theirs.stored.sum())
+        if check := settle([pool], template, lambda counts: (stored - counts[0]) / pool.total):
+            assert check.interval is not None
+            return check, SampledChange(pool, check.value, check.interval)
+    now = [cell.corrupted for cell in cells] or [first.clean]
+    facts = first, cells, theirs.shared, theirs.stored, now
+    change = FullChange(*facts) if now[0].is_mean else ScoreChange(*facts, _stored_scores(first, theirs))
+    return replace(template, value=change.drop), change
 
 
 def _class_drops(first: Measurement, cells: Sequence[Measurement], theirs: _Counterparts) -> list[Share]:

@@ -8,41 +8,30 @@ from statistics import mean
 import numpy as np
 from numpy.typing import NDArray
 
-from robustcheck.digests import digest
 from robustcheck.gates.baselines import Score
 from robustcheck.gates.flips import describe_flips
 from robustcheck.gates.measurement import Measurement
+from robustcheck.gates.quick import Pool
 from robustcheck.stats.bootstrap import as_draws, bootstrap_interval, bootstrap_p_value, paired
 from robustcheck.stats.intervals import Interval, Paired
 from robustcheck.tasks.outcomes import Outcomes
 
+type Change = FullChange | SampledChange
+
 
 @dataclass(frozen=True)
-class Change:
+class FullChange:
     """How the mean of `cells`, or with none the clean images, moved since the baseline."""
 
     first: Measurement
     cells: Sequence[Measurement]
-    shared: NDArray[np.intp]  # the places of the images that the baseline has too
-    stored: NDArray[np.bool_]  # for each cell, which of those were right
+    places: NDArray[np.intp]  # of the images that the baseline has too
+    before: NDArray[np.bool_]  # for each cell, which of those were right
     now: Sequence[Outcomes]
-
-    @cached_property
-    def places(self) -> NDArray[np.intp]:
-        """The shared images that have run."""
-        return self.shared[self.shared < min(each.images for each in self.now)]
-
-    @property
-    def before(self) -> NDArray[np.bool_]:
-        return self.stored[:, : len(self.places)]
 
     @cached_property
     def after(self) -> NDArray[np.bool_]:
         return np.array([each.correct[self.places] for each in self.now])
-
-    @property
-    def is_estimate(self) -> bool:
-        return len(self.places) < len(self.shared)
 
     @property
     def drop(self) -> float:
@@ -58,52 +47,62 @@ class Change:
 
     @cached_property
     def interval(self) -> Interval:
-        if not self.is_estimate:
-            return self.evidence.drop_interval()
-        # Counting flips, not right answers, is what lets an unchanged model settle early.
-        low = high = 0
-        for cell, stored, before, after in zip(self.cells, self.stored, self.before, self.after, strict=True):
-            lost, gained = (
-                cell.count_range(
-                    (digest(self.shared, stored), way), int(flips.sum()), len(flips), len(stored)
-                )
-                for way, flips in enumerate((before & ~after, after & ~before))
-            )
-            low, high = low + lost[0] - gained[1], high + lost[1] - gained[0]
-        return low / self.stored.size, high / self.stored.size
+        return self.evidence.drop_interval()
 
     def lines(self) -> list[str]:
-        before, after, (low, high) = self.before, self.after, self.interval
-        kind, images = "95% interval", f"{len(self.places)} images in both"
-        flips = (
-            f"{(before & ~after).sum()} went from right to wrong and {(after & ~before).sum()} the other way"
-            f"{', over all cells' if len(self.cells) > 1 else ''}."
-        )
-        if self.is_estimate:
-            kind, images = "on all images,", f"{len(self.places)} of the {len(self.shared)} images in both"
-        else:
-            flips += f" {_noise(self.evidence.p_value)}"
-        lines = [
-            f"{before.mean():.1%} in the baseline and {after.mean():.1%} now: "
-            f"a drop of {100 * self.drop:.1f} "
-            f"points ({kind} {100 * low:.1f} to {100 * high:.1f}), on {images}.",
-            flips,
-        ]
+        before, after = self.before, self.after
         worst = int(np.argmax(before.sum(1) - after.sum(1)))
-        if len(self.cells) > 1:
-            lines.append(f"The largest drop is in {self.cells[worst].point}.")
-        return lines + describe_flips(before[worst], self.now[worst], self.first.image_ids, self.places)
+        return [
+            _fall(before.mean(), self, "95% interval", f"{len(self.places)} images"),
+            f"{_flips(before, after, self.cells)} {_noise(self.evidence.p_value)}",
+            *self._worst(worst),
+        ]
+
+    def _worst(self, at: int) -> list[str]:
+        flips = describe_flips(self.before[at], self.now[at], self.first.image_ids, self.places)
+        return [f"The largest drop is in {self.cells[at].point}.", *flips] if len(self.cells) > 1 else flips
 
 
 @dataclass(frozen=True)
-class ScoreChange(Change):
+class SampledChange:
+    """In a quick run. The interval is the range for all the images."""
+
+    pool: Pool
+    drop: float
+    interval: Interval
+
+    @property
+    def _stored(self) -> NDArray[np.bool_]:
+        assert self.pool.before is not None
+        return self.pool.before
+
+    @property
+    def paired(self) -> Paired:
+        return Paired.of(self._stored[self.pool.drawn], self.pool.right)
+
+    def lines(self) -> list[str]:
+        pool, before = self.pool, self._stored[self.pool.drawn]
+        rows, columns = pool.drawn
+        worst = int(np.bincount(rows, before.astype(int) - pool.right).argmax())
+        cell, ids = pool.cells[worst], pool.cells[0].image_ids
+        places = np.searchsorted(cell.seen, pool.places[columns[rows == worst]])
+        return [
+            _fall(self._stored.mean(), self, "on all images,", f"{len(rows)} of the {pool.total} images"),
+            _flips(before, pool.right, pool.cells),
+            *([f"Among those, the largest drop is in {cell.point}."] if len(pool.cells) > 1 else []),
+            *describe_flips(before[rows == worst], cell.so_far, [ids[at] for at in cell.seen], places),
+        ]
+
+
+@dataclass(frozen=True)
+class ScoreChange(FullChange):
     """Of a metric that is not the share of right images. The baseline has no image that this run lacks."""
 
     scores: Sequence[Score]
 
     @cached_property
     def _now(self) -> list[Outcomes]:
-        return [each if len(self.shared) == each.images else each.at(self.shared) for each in self.now]
+        return [each if len(self.places) == each.images else each.at(self.places) for each in self.now]
 
     @cached_property
     def _drops(self) -> list[float]:
@@ -124,17 +123,27 @@ class ScoreChange(Change):
         return bootstrap_interval(self.drop, self._draws, self._now[0].step)
 
     def lines(self) -> list[str]:
-        before, (low, high) = mean(each.value for each in self.scores), self.interval
-        lines = [
-            f"{before:.1%} in the baseline and {before - self.drop:.1%} now: a drop of {100 * self.drop:.1f} "
-            f"points (95% interval {100 * low:.1f} to {100 * high:.1f}), on {len(self.shared)} images in "
-            f"both.",
+        before = mean(each.value for each in self.scores)
+        return [
+            _fall(before, self, "95% interval", f"{len(self.places)} images"),
             _noise(bootstrap_p_value(self.drop, self._draws, self._now[0].step)),
+            *self._worst(int(np.argmax(self._drops))),
         ]
-        worst = int(np.argmax(self._drops))
-        if len(self.cells) > 1:
-            lines.append(f"The largest drop is in {self.cells[worst].point}.")
-        return lines + describe_flips(self.before[worst], self.now[worst], self.first.image_ids, self.places)
+
+
+def _fall(before: float, change: Change, kind: str, images: str) -> str:
+    drop, (low, high) = change.drop, change.interval
+    return (
+        f"{before:.1%} in the baseline and {before - drop:.1%} now: a drop of {100 * drop:.1f} points "
+        f"({kind} {100 * low:.1f} to {100 * high:.1f}), on {images} in both."
+    )
+
+
+def _flips(before: NDArray[np.bool_], after: NDArray[np.bool_], cells: Sequence[Measurement]) -> str:
+    return (
+        f"{(before & ~after).sum()} went from right to wrong and {(after & ~before).sum()} the other way"
+        f"{', over all cells' if len(cells) > 1 else ''}."
+    )
 
 
 def _noise(chance: float) -> str:

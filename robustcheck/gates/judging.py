@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from numbers import Real
-from statistics import mean
 
 from robustcheck.errors import RobustcheckError
 from robustcheck.gates.balance import balanced_index, is_clearly_under, is_uneven
@@ -12,7 +11,7 @@ from robustcheck.gates.chance import answers_refusal
 from robustcheck.gates.classes import Verdict, judge_classes
 from robustcheck.gates.means import against_clean, mean_interval, mean_of, shares_right
 from robustcheck.gates.measurement import Measurement, figure_from_hits
-from robustcheck.gates.quick import settle_balance, settle_figure
+from robustcheck.gates.quick import Pool, settle, settle_balance
 from robustcheck.gates.subject import Subject
 from robustcheck.stats.intervals import Interval, Paired
 from robustcheck.tasks.classification import ClassOutcomes, classified
@@ -61,11 +60,12 @@ def _judge_figure(limit: Limit, cells: Sequence[Measurement], title: str, confid
         if figure != "score":
             cells[0].require_index()
         clean = cells[0].clean
-        return settle_figure(
-            cells,
+        if settled := settle(
+            [Pool(cells)],
             Check(limit.bound, limit.value, title, 0),
-            lambda counts: mean(figure_from_hits(figure, hits, clean) for hits in counts),
-        )
+            lambda counts: figure_from_hits(figure, counts[0] / len(cells), clean),
+        ):
+            return settled
     check = Check(limit.bound, limit.value, title, value := mean_of(cells, value_name))
     if is_accuracy and check.passed and not first.clean.is_mean:
         _require_answers(first)

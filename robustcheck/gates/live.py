@@ -2,9 +2,12 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
+
+import numpy as np
 
 from robustcheck.corruptions.suites import Suite
 from robustcheck.corruptions.treatment import Treatment
@@ -24,6 +27,7 @@ from robustcheck.gates.mce import Reference
 from robustcheck.gates.subject import FACTS, places_of
 from robustcheck.models.loaded import Digests, LoadedModel
 from robustcheck.models.preprocessing import Preprocessing
+from robustcheck.models.running import Places
 from robustcheck.stats.sameness import is_same_loss
 from robustcheck.tasks import TASKS
 from robustcheck.tasks.classification import Classification, ClassOutcomes, classified
@@ -101,7 +105,8 @@ class LiveSubject:
         return problem
 
     def _attempt(self, steps: Preprocessing) -> Outcomes:
-        return self.passes_of(replace(self.model, preprocessing=steps)).measure(None, preflight.TRIAL_IMAGES)
+        places = np.arange(min(len(self.data), preflight.TRIAL_IMAGES))
+        return self.passes_of(replace(self.model, preprocessing=steps)).measure(None, places)
 
     @cached_property
     def refusal(self) -> chance.Refusal | None:
@@ -156,9 +161,12 @@ class LiveSubject:
             points = [point] if count == 1 else [each for each in grid.points if each in selected]
             self.passes.send_ahead(suite.treatment(each.corruption, each.severity) for each in points)
 
-    def measure(self, treatment: Treatment | None, images: int | None = None) -> Outcomes:
-        """Of the first `images` of the shuffle, by default all."""
-        return self.passes.measure(treatment, images, self._chosen)
+    def undisturbed(self) -> AbstractContextManager[None]:
+        return watch.paused() if (watch := self.passes.scorer.watch) else nullcontext()
+
+    def measure(self, treatment: Treatment | None, places: Places | None = None) -> Outcomes:
+        """By default, of all the images."""
+        return self.passes.measure(treatment, places, self._chosen)
 
     def sliced(self, whole: Outcomes, treatment: Treatment | None, name: str, value: str) -> Outcomes:
         return whole.at(places_of(self, name, value))

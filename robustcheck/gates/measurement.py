@@ -13,13 +13,11 @@ from robustcheck.digests import digest
 from robustcheck.errors import RobustcheckError
 from robustcheck.evaluation.grid import Grid, Point
 from robustcheck.files import portable
-from robustcheck.gates.balance import tiers
 from robustcheck.gates.live import LiveSubject
 from robustcheck.gates.mce import Reference, alexnet
 from robustcheck.gates.means import mean_interval
 from robustcheck.gates.subject import ReferenceModel, Subject, require_index, signature
 from robustcheck.stats.intervals import Interval
-from robustcheck.stats.sequential import Range, looks
 from robustcheck.tasks import TASKS
 from robustcheck.tasks.classification import ClassOutcomes, classified
 from robustcheck.tasks.metrics import recall_at_precision
@@ -27,15 +25,11 @@ from robustcheck.tasks.outcomes import Outcomes
 
 
 class Sample(NamedTuple):
-    """A cell's first images, and what they say of its right answers over all `total`."""
+    """The images of a cell whose ranks are under `share`."""
 
+    share: float
+    places: NDArray[np.intp]
     outcomes: Outcomes
-    total: int
-    hits_range: Range
-
-    @property
-    def hits(self) -> float:
-        return self.outcomes.hits * self.total / self.outcomes.images
 
 
 def figure_from_hits(figure: str, hits: float, clean: Outcomes) -> float:
@@ -125,31 +119,24 @@ class Measurement:
         """Whether the score is the share of images whose one class is right."""
         return isinstance(self.clean, ClassOutcomes) and self.clean.is_mean
 
-    def sample(self, at_least: int) -> Sample:
-        """In a quick run: the largest that costs no more than `at_least` images do."""
-        subject, sizes = self.subject, looks(total := self.clean.images)
-        assert isinstance(subject, LiveSubject)
-        free = max(at_least, subject.passes.known(self.treatment))
-        seen = subject.measure(
-            self.treatment, max((size for size in sizes if size <= free), default=sizes[0])
-        )
-        self._sample = Sample(seen, total, self.hits_range(seen.hits, seen.images, total))
-        if seen.images == total:
-            self.complete()
-        return self._sample
+    @cached_property
+    def ranks(self) -> NDArray[np.float64]:
+        """Each cell has its own, or a group's sample would hold the same few images over and over."""
+        seed = digest(self.subject.run.settings.seed, self.severity, self.treatment.key)
+        return (np.random.PCG64(int(seed, 16)).random_raw(len(self.subject.data)) >> 11) / 2**53
 
-    def hits_range(self, found: int, seen: int, among: int) -> Range:
-        """Of its right answers, in all or in one tier of classes. These split one share of the error."""
-        count = len(tiers(classified(self.clean)))
-        parts = 1 if count == 1 else 2 if among == self.clean.images else 2 * count
-        return self.count_range("hits", found, seen, among, parts)
-
-    def count_range(self, name: object, found: int, seen: int, among: int, parts: int = 1) -> Range:
+    def sample(self, share: float) -> Sample:
+        """In a quick run: the largest that costs no more than that share of the images does."""
         subject = self.subject
         assert isinstance(subject, LiveSubject)
-        assert subject.run.error_budget is not None
-        holder = subject.passes, self.treatment.key, name
-        return subject.run.error_budget.range(holder, found, seen, among, len(subject.data), parts)
+        is_missing = ~subject.passes.known(self.treatment) & (self.ranks >= share)
+        share = float(self.ranks[is_missing].min(initial=1))
+        if share == 1 or "corrupted" in vars(self):
+            self._sample = Sample(1, self.places, self.corrupted)
+        elif not self._sample or self._sample.share != share:
+            places = np.flatnonzero(self.ranks < share)
+            self._sample = Sample(share, places, subject.measure(self.treatment, places))
+        return self._sample
 
     @property
     def estimate(self) -> Sample | None:
@@ -161,12 +148,17 @@ class Measurement:
         return self.estimate.outcomes if self.estimate else self.corrupted
 
     @property
+    def seen(self) -> NDArray[np.intp]:
+        """The places of `so_far`, among its own images."""
+        return self.estimate.places if self.estimate else np.arange(self.clean.images)
+
+    @property
     def was_read(self) -> bool:
         return "clean" in vars(self)
 
     @property
     def is_measured(self) -> bool:
-        return "corrupted" in vars(self) or self._sample is not None
+        return "corrupted" in vars(self) or bool(self._sample and len(self._sample.places))
 
     @cached_property
     def reference(self) -> Reference | None:

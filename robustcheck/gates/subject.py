@@ -1,6 +1,7 @@
 """One model on one set of images, whether it runs here or comes from saved results: what its cells share."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
 import numpy as np
@@ -60,6 +61,9 @@ class Subject(Protocol):
     @property
     def is_imagenet(self) -> bool:
         """Whether this is the 1,000-way task that AlexNet's published errors are for."""
+
+    def undisturbed(self) -> AbstractContextManager[None]:
+        """For work during which no test can change its model."""
 
     def measure(self, treatment: Treatment | None) -> Outcomes: ...
 

@@ -17,7 +17,7 @@ from robustcheck.gates.judged import Judged, slices_of
 from robustcheck.gates.judging import is_of_balance, judge_limit
 from robustcheck.gates.mce import mean_corruption_error
 from robustcheck.gates.means import against_clean, mean_interval, mean_of, means_by_group, worst_of
-from robustcheck.gates.quick import settle_figure
+from robustcheck.gates.quick import Pool, sample_all, settle
 from robustcheck.gates.subject import ReferenceModel, Subject
 from robustcheck.stats.intervals import Interval
 from robustcheck.wording import Text, keywords
@@ -58,8 +58,12 @@ class Summary(Judged):
         return bool(self.checks) or not self.breaking_points or all(cell.is_measured for cell in self.cells)
 
     def finish(self) -> None:
-        for cell in self.cells if self.uses_grid else []:
-            cell.finish(judged=bool(self.checks))
+        if self.checks and self.cells[0].is_quick:
+            with self.subject.undisturbed():
+                sample_all(self.cells)
+        elif self.uses_grid:
+            for cell in self.cells:
+                cell.finish()
 
     @property
     def clean_accuracy(self) -> float:
@@ -169,7 +173,9 @@ class Summary(Judged):
         """Bound means: a number that of the whole grid, a table's entry that of the cells it matches."""
         bounds = {name: bound for name, bound in locals().items() if name in RULES}
         __tracebackhide__ = True
-        verdicts = [self._judge(limit, confidence) for limit in limits(bounds, self.grid.points)]
+        spread = limits(bounds, self.grid.points)
+        with self.subject.undisturbed():
+            verdicts = [self._judge(limit, confidence) for limit in spread]
         if all(check.passed for each in verdicts for check in each.checks):
             self.cells[0].require_passable()
         self._enforce(verdicts, self._explain)
@@ -184,7 +190,8 @@ class Summary(Judged):
         """Fail if the mean score or a class's recall fell by more, or the clean images' did."""
         __tracebackhide__ = True
         spread = limits({"max_drop": max_drop, "max_class_drop": max_class_drop}, self.grid.points)
-        found = self._baselines.judge([(limit, self._under(limit), _mean(limit)) for limit in spread])
+        with self.subject.undisturbed():
+            found = self._baselines.judge([(limit, self._under(limit), _mean(limit)) for limit in spread])
         self.baseline_change = found.changes[0] if len(found.changes) == 1 else None
         self._enforce(found.verdicts, lambda _: found.lines)
 
@@ -220,9 +227,11 @@ class Summary(Judged):
         relative, images = limit.bound != "max_mce", len(self.subject.data)
         check = Check(limit.bound, limit.value, "relative mCE" if relative else "mCE", 0)
         if self.cells[0].is_quick and (cells := self.suite_cells):
-            return settle_figure(
-                cells, check, lambda counts: self._mce((n / images for n in counts), relative)
-            )
+            pools = [Pool([cell]) for cell in cells]
+            if settled := settle(
+                pools, check, lambda counts: self._mce((n / images for n in counts), relative)
+            ):
+                return settled
         return replace(check, value=self.relative_mce if relative else self.mce)
 
 

@@ -167,6 +167,8 @@ def _with_verdict[Item: Judged](record: Item, verdicts: list[tuple[str, Judged]]
     record.checks = [check for _, each in verdicts for check in each.checks]
     record.notes = [*dict.fromkeys(note for _, each in verdicts for note in each.notes)]
     record.baseline = next((each.baseline for _, each in verdicts if each.baseline), None)
+    ranges = [each.mean_range for _, each in verdicts if each.mean_range]
+    record.mean_range = min(ranges, key=lambda ends: ends[1] - ends[0], default=None)
     return record
 
 
@@ -181,6 +183,9 @@ def _add_figures(grid: GridRecord, cells: dict[str, CellRecord], subject: Subjec
         grid.mean_index, indexes = mean_of(members, "index"), means_by_group(members, "index")
         grid.mean_score_interval = mean_interval(members, subject, "score")
         grid.mean_index_interval = mean_interval(members, subject, "index")
+        if grid.estimate and grid.mean_range:
+            (low, high), clean = grid.mean_range, subject.clean.score
+            grid.mean_score_interval, grid.mean_index_interval = (low, high), (low / clean, high / clean)
         grid.groups = {
             group: schema.GroupMeans(mean_score=score, mean_index=indexes[group])
             for group, score in means_by_group(members, "score").items()

@@ -76,6 +76,11 @@ def _whole(document: Document) -> Document:
         images = subject.images if not figures.estimate else figures.images
         if not len(figures.bits) == images <= len(subject.labels) == len(subject.image_keys):
             raise ValueError(f"the figures of {subject.model} do not match its images")
+    for cell in document.cells:
+        if cell.places and (
+            len(cell.places) != cell.images or max(cell.places) >= subjects[cell.subject].images
+        ):
+            raise ValueError(f"the places of {cell.name} do not match its images")
     return document
 
 

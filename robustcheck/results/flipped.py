@@ -20,20 +20,21 @@ def flipped_images(cell: Cell, inputs: Inputs) -> list[FlippedImage]:
     seen = cell.so_far
     if seen.targets.ndim > 1:  # It has no one answer to show.
         return []
-    lost = np.flatnonzero(cell.clean.correct[: seen.images] & ~seen.correct)
-    places = lost[np.argsort(-seen.columns["confidence"][lost], kind="stable")[:_PER_CELL]]
+    lost = np.flatnonzero(cell.clean.correct[cell.seen] & ~seen.correct)
+    rows = lost[np.argsort(-seen.columns["confidence"][lost], kind="stable")[:_PER_CELL]]
+    places = cell.seen[rows]
     if not len(places):
         return []
     clean, corrupted = (inputs.pixels(each, places) for each in (None, cell.treatment))
     return [
         FlippedImage(
             image=inputs.data.ids[place],
-            truth=int(seen.targets[place]),
-            answer=int(seen.columns["predicted"][place]),
+            truth=int(seen.targets[row]),
+            answer=int(seen.columns["predicted"][row]),
             clean=_inline(before),
             corrupted=_inline(after),
         )
-        for place, before, after in zip(places, clean, corrupted, strict=True)
+        for row, place, before, after in zip(rows, places, clean, corrupted, strict=True)
     ]
 
 

@@ -12,9 +12,11 @@ from robustcheck.digests import digest
 from robustcheck.errors import RobustcheckError
 from robustcheck.files import portable
 from robustcheck.gates.cell import Cell
+from robustcheck.gates.drops import SampledChange
 from robustcheck.gates.evaluator import Evaluator
 from robustcheck.gates.live import LiveSubject
 from robustcheck.gates.measurement import figure_from_hits
+from robustcheck.gates.quick import Pool
 from robustcheck.gates.summary import Summary
 from robustcheck.results import schema
 from robustcheck.results.flipped import flipped_images
@@ -73,11 +75,17 @@ def _judged(key: str, item: Cell | Summary) -> schema.Judged:
         notes=item.notes,
         checks=[schema.CheckRecord(**asdict(c), passed=c.passed) for c in item.checks],
     )
+    cells = [item] if isinstance(item, Cell) else item.cells
+    if cells[0].subject.run.error_budget and not cells[0].is_share_right:
+        record.notes.append(f"Not quick: {item.metric} is no share of right answers, so every image ran.")
+    if len(cells) > 1 and all(cell.is_measured for cell in cells) and any(cell.estimate for cell in cells):
+        low, high = (pool := Pool(cells)).look().hits_range()
+        record.mean_range = low / pool.total, high / pool.total
     if change := item.baseline_change:
         figures = {
             **change.paired._asdict(),
             "drop_interval": change.interval,
-            "estimate": change.is_estimate,
+            "estimate": isinstance(change, SampledChange),
         }
         record.baseline = schema.ChangeRecord(drop=change.drop, **figures)
     return record
@@ -153,19 +161,19 @@ def _cell(cell: Cell) -> schema.CellRecord:
         # A reference model would have to run on every image.
         reference=None if cell.estimate and cell.grid.reference else cell.reference,
         estimate=cell.estimate is not None,
+        **({"places": cell.seen.tolist()} if cell.estimate else {}),
         **_figures(cell),
     )
 
-    def ends(figure: str, hits: tuple[int, int]) -> tuple[float, float]:
-        return figure_from_hits(figure, hits[0], cell.clean), figure_from_hits(figure, hits[1], cell.clean)
-
-    if estimate := cell.estimate:
-        record.score_interval = ends("score", estimate.hits_range)
-    if cell.subject.refusal is None and estimate:
-        record.index, record.degradation = (
-            figure_from_hits(f, estimate.hits, cell.clean) for f in ("index", "degradation")
-        )
-        record.index_interval = ends("index", estimate.hits_range)
+    if cell.estimate:
+        low, high = (pool := Pool([cell])).look().hits_range()
+        record.score_interval = low / pool.total, high / pool.total
+        if cell.subject.refusal is None:
+            hits = record.score * pool.total
+            record.index, record.degradation = (
+                figure_from_hits(figure, hits, cell.clean) for figure in ("index", "degradation")
+            )
+            record.index_interval = low / cell.clean.hits, high / cell.clean.hits
     elif cell.subject.refusal is None:
         record.index, record.degradation, record.index_interval = (
             cell.index,

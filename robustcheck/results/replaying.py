@@ -1,7 +1,7 @@
 """A run whose figures come from a results file. It runs no model, but checks those that are at hand."""
 
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from math import nan
 from os import PathLike
 from typing import Any, NamedTuple
@@ -280,6 +280,9 @@ class StoredSubject:
             if cells
             else f"The results lack {self.name} under {treatment}. Merge in the job that ran it."
         )
+
+    def undisturbed(self) -> AbstractContextManager[None]:
+        return nullcontext()
 
     def measure(self, treatment: Treatment | None) -> Outcomes:
         return self._outcomes(self.cells_under(treatment)[0]) if treatment else self.clean

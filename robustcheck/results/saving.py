@@ -63,9 +63,9 @@ def entries_of(document: Document, above_chance: bool = False) -> Iterator[Entry
                 "precision": subject.precision,
             }
             for figures, facts in ((subject.clean, dict(subject)), (cell, corrupted)):
-                entry = Entry.of(
-                    subject.image_keys[: figures.images], figures.correct, classes[subject.id], **facts
-                )
+                places = (figures is cell and cell.places) or range(figures.images)
+                keys = [subject.image_keys[at] for at in places]
+                entry = Entry.of(keys, figures.correct, classes[subject.id], **facts)
                 yield replace(entry, scores=_scores(figures, subject))
 
 

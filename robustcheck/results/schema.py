@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_serializer
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, NonNegativeInt, field_serializer
 
 from robustcheck.gates.mce import Reference
 from robustcheck.stats.intervals import Interval
@@ -59,6 +59,8 @@ class Judged(Record):
     checks: list[CheckRecord] = []
     baseline: ChangeRecord | None = None
     notes: list[str] = []
+    # Of a quick run's grid, which is far narrower than its cells' ranges say.
+    mean_range: Interval | None = Field(default=None, exclude_if=lambda value: value is None)
 
 
 class SliceFigures(Record):
@@ -113,6 +115,8 @@ class CellRecord(Figures, Place, Judged):
     degradation: float | None = None
     index_interval: Interval | None = None
     reference: Reference | None
+    # Of an estimate's images, among the subject's. Without them, it is of the first.
+    places: list[NonNegativeInt] | None = Field(default=None, exclude_if=lambda value: value is None)
 
 
 class GroupMeans(Record):

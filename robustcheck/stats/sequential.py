@@ -1,65 +1,81 @@
-"""What the first images of a shuffle say for certain, or all but, about all of them.
+"""What the first answers of a shuffle say, all but for certain, of how many of all are right.
 
-A count over all images, such as the right answers in a cell, gets an exact range at each of a fixed series of
-sample sizes. The run's whole chance of error is split evenly over counts, sizes and the two ends of a range.
-So all the run's ranges hold at once, wherever each cell stops, and with them the verdicts that they settle.
+A total is ruled out once betting against it has won 1 / tail times the stake (Waudby-Smith and Ramdas, 2024,
+without replacement). Against the true total the game is fair, so by Ville's inequality that ever happens with
+a chance of at most `tail`, however often one looks. Each bet is on an answer less a guess at it, from earlier
+answers in its stratum. Bad guesses cost images, never the promise.
 """
 
 from bisect import bisect_left
 from collections.abc import Hashable
-from functools import lru_cache
-from typing import Any
+from math import log
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import gammaln
+from numpy.typing import NDArray
 
 ERROR = 0.001
-# A cell's right answers, and the images that it has lost and gained since the baseline.
-_COUNTS_PER_CELL = 3
+# A cell's right answers, those among the baseline's images and those by class, alone and in its groups.
+_COUNTS_PER_CELL = 8
+# The stake is split over players who each bet one of these shares of what they have.
+_BETS = np.array([0.95, 0.7, 0.4, 0.2, 0.1, 0.05, 0.025, 0.012, 0.006])[:, None]
 
 Range = tuple[int, int]
 
 
-def looks(images: int) -> list[int]:
-    """The sample sizes. The last is all the images."""
-    sizes = [96]
-    while sizes[-1] < 0.75 * images:
-        sizes.append(16 * -(-sizes[-1] * 5 // 64))
-    return [*sizes[:-1], images]
+class Strata(NamedTuple):
+    """What is known of the answers before any is seen."""
+
+    sizes: NDArray[np.int64]
+    guesses: NDArray[Any]  # at each stratum's share of right ones
 
 
 class ErrorBudget:
-    """Hands each count its share of the error. Counts beyond those planned get none."""
+    """Splits the run's chance of error, so that all its ranges hold at once."""
 
     def __init__(self, cells: int) -> None:
-        self._shares = _COUNTS_PER_CELL * cells
+        self._shares = self._left = _COUNTS_PER_CELL * cells
         self._holders: set[Hashable] = set()
 
-    def range(self, name: Hashable, found: int, seen: int, among: int, images: int, parts: int = 1) -> Range:
-        """`found` of `seen` were counted, out of `among`. The cell has `images`.
-
-        `parts` counts of one name split its share.
-        """
-        if len(self._holders) < self._shares:
-            self._holders.add(name)
-        tails = 2 * parts * self._shares * max(1, len(looks(images)) - 1)
-        return count_range(found, seen, among, ERROR / tails if name in self._holders else 0)
+    def tail(self, count: Hashable, cells: int) -> float:
+        """For each end of the range of a count over that many cells. Counts beyond the plan get none."""
+        if count not in self._holders and cells <= self._left:
+            self._holders.add(count)
+            self._left -= cells
+        return ERROR * cells / self._shares / 2 if count in self._holders else 0
 
 
-@lru_cache(maxsize=4096)
-def count_range(found: int, seen: int, among: int, tail: float) -> Range:
-    """The totals that a hypergeometric test at the level `tail` does not rule out, on either side."""
-    return _least(found, seen, among, tail), among - _least(seen - found, seen, among, tail)
+def count_range(right: NDArray[np.bool_], among: NDArray[Any], strata: Strata, tail: float) -> Range:
+    """`right` are the answers so far, in their order, and `among` the stratum of each."""
+    total, (guesses, usual) = int(strata.sizes.sum()), _guesses(right, among, strata)
+    wrong = _least(~right, 1 - guesses, 1 - usual, total, tail)
+    return _least(right, guesses, usual, total, tail), total - wrong
 
 
-def _least(found: int, seen: int, among: int, tail: float) -> int:
-    def log_choices(things: int, chosen: Any) -> Any:
-        return gammaln(things + 1) - gammaln(chosen + 1) - gammaln(things - chosen + 1)
+def _guesses(right: NDArray[np.bool_], among: NDArray[Any], strata: Strata) -> tuple[Any, Any]:
+    """At each answer, and the mean of those at all that might have come in its place."""
+    guesses, usual = np.empty((2, len(right)))
+    seen, hits = np.zeros((2, len(strata.sizes)))
+    start = 0
+    while start < len(right):
+        block = slice(start, start := start + max(8, start // 4))
+        shares, left = (hits + strata.guesses) / (seen + 1), strata.sizes - seen
+        guesses[block] = made = shares[among[block]]
+        usual[block] = (shares @ left - made.cumsum() + made) / (left.sum() - np.arange(len(made)))
+        seen += np.bincount(among[block], minlength=len(seen))
+        hits += np.bincount(among[block], right[block], len(seen))
+    return guesses, usual
 
-    def is_plausible(total: int) -> bool:
-        # The slack makes rounding widen a range, never narrow it.
-        counts = np.arange(found, min(seen, total) + 1)
-        ways = log_choices(total, counts) + log_choices(among - total, seen - counts)
-        return bool(np.exp(ways - log_choices(among, seen)).sum() >= tail * (1 - 1e-6))
 
-    return bisect_left(range(among - seen + found), True, lo=found, key=is_plausible)
+def _least(right: NDArray[np.bool_], guesses: Any, usual: Any, total: int, tail: float) -> int:
+    found, earlier, left = int(right.sum()), right.cumsum() - right, total - np.arange(len(right))
+    if not tail:
+        return found
+    payouts = right + 1 - guesses  # never negative, so no player can lose all
+
+    def is_plausible(hits: int) -> bool:
+        fair = ((hits - earlier) / left + 1 - usual).clip(1e-12)
+        winnings = np.log1p(_BETS * (payouts / fair - 1)).sum(1)
+        return bool(np.logaddexp.reduce(winnings) < log(len(_BETS) / tail))
+
+    return bisect_left(range(found + total - len(right)), True, lo=found, key=is_plausible)

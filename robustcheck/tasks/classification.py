@@ -15,7 +15,7 @@ from robustcheck.models.loaded import LoadedModel
 from robustcheck.tasks.metrics import SHARED
 from robustcheck.tasks.outcomes import Columns, Metrics, Outcomes, proportion
 from robustcheck.tasks.scores import Reading, are_probabilities, rows_of
-from robustcheck.tasks.task import Options, Task, Trial
+from robustcheck.tasks.task import Options, Part, Task, Trial
 from robustcheck.wording import details
 
 METRICS = Metrics(SHARED)
@@ -122,8 +122,8 @@ class Classification(Task):
     def rows(self, scores: Tensor, places: NDArray[np.intp]) -> Columns:
         return rows_of(scores.numpy(), self.labels.targets[places], self.reading)
 
-    def completed(self, rows: Columns, clean: Callable[[], Columns]) -> Columns:
-        targets = self.labels.targets[: len(rows["predicted"])]
+    def completed(self, rows: Columns, part: Part, clean: Callable[[], Columns]) -> Columns:
+        targets = self.labels.targets[part]
         return {**rows, "target": targets, "correct": rows["predicted"] == targets}
 
 

@@ -13,6 +13,7 @@ from robustcheck.tasks.classification import Classification, ClassOutcomes, requ
 from robustcheck.tasks.metrics import SHARED
 from robustcheck.tasks.outcomes import Columns, Metrics
 from robustcheck.tasks.scores import rows_of
+from robustcheck.tasks.task import Part
 
 METRICS = Metrics(
     agreement=SHARED["accuracy"]._replace(name="agreement", title="Agreement"),
@@ -37,6 +38,6 @@ class Consistency(Classification):
     def rows(self, scores: Tensor, places: NDArray[np.intp]) -> Columns:
         return rows_of(scores.numpy(), None, self.reading)
 
-    def completed(self, rows: Columns, clean: Callable[[], Columns]) -> Columns:
-        targets = clean()["predicted"][: len(rows["predicted"])].astype(np.int64)
+    def completed(self, rows: Columns, part: Part, clean: Callable[[], Columns]) -> Columns:
+        targets = clean()["predicted"].astype(np.int64)
         return {**rows, "target": targets, "correct": rows["predicted"] == targets}

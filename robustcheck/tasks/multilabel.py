@@ -16,7 +16,7 @@ from robustcheck.tasks.classification import by_output, require_width
 from robustcheck.tasks.metrics import SHARED
 from robustcheck.tasks.outcomes import Columns, Metrics, Outcomes
 from robustcheck.tasks.scores import Reading, outside_unit_range
-from robustcheck.tasks.task import Options, Task, Trial
+from robustcheck.tasks.task import Options, Part, Task, Trial
 
 METRICS = Metrics(SHARED, accuracy=SHARED["accuracy"]._replace(title="All labels right"))
 
@@ -73,10 +73,10 @@ class MultiLabel(Task):
     def rows(self, scores: Tensor, places: NDArray[np.intp]) -> Columns:
         return {"outputs": scores.numpy()}
 
-    def completed(self, rows: Columns, clean: Callable[[], Columns]) -> Columns:
+    def completed(self, rows: Columns, part: Part, clean: Callable[[], Columns]) -> Columns:
         """Outputs that the data has no column for say nothing."""
         shares, present = self.reading.probabilities(rows["outputs"]), self.labels.present
-        targets, predicted = self._targets[: len(shares)], np.zeros(shares.shape, bool)
+        targets, predicted = self._targets[part], np.zeros(shares.shape, bool)
         predicted[:, present] = shares[:, present] >= [threshold for _, threshold in self.reading.thresholds]
         loss = -np.log(np.where(targets, shares, 1 - shares)[:, present].clip(1e-12)).mean(1)
         return {

@@ -13,6 +13,8 @@ from robustcheck.models.loaded import LoadedModel
 from robustcheck.tasks.outcomes import Columns, Outcomes
 from robustcheck.tasks.scores import Reading
 
+type Part = slice | NDArray[np.intp]  # of the images
+
 
 class Trial(Protocol):
     """What a task may ask of a model, to find what its outputs are."""
@@ -46,8 +48,8 @@ class Task(Protocol):
     def rows(self, scores: Tensor, places: NDArray[np.intp]) -> Columns:
         """Of the images at `places`. They depend only on `reading`, and on each image's scores and target."""
 
-    def completed(self, rows: Columns, clean: Callable[[], Columns]) -> Columns:
-        """Of the first images, with `target`, `correct` and `loss`. `clean` gives the clean pass's rows."""
+    def completed(self, rows: Columns, part: Part, clean: Callable[[], Columns]) -> Columns:
+        """With `target`, `correct` and `loss`. `clean` gives the clean pass's rows of the same images."""
 
 
 class Table:
@@ -59,11 +61,11 @@ class Table:
         self.known = np.zeros(count, bool)
         self._names = [name for name, *_ in task.row]
 
-    def columns(self, images: int | None = None) -> Columns:
-        return {name: self.rows[name][:images] for name in self._names}
+    def columns(self, part: Part) -> Columns:
+        return {name: self.rows[name][part] for name in self._names}
 
-    def missing(self, images: int | None = None) -> NDArray[np.intp]:
-        return np.flatnonzero(~self.known[:images])
+    def missing(self, part: Part = slice(None)) -> NDArray[np.intp]:
+        return np.arange(len(self.known))[part][~self.known[part]]
 
     def enter(self, places: NDArray[np.intp], columns: Columns | NDArray[Any]) -> None:
         for name in self._names:

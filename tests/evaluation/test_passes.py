@@ -12,7 +12,7 @@ def test_a_pass_can_be_extended_without_repeating_an_image(project):
     subject = Evaluator(Settings(project)).subject(tint(module), tinted())
     assert subject.clean.images == module.seen == 60
     noise = Treatment.of("gaussian_noise", 0.5)
-    assert [subject.measure(noise, count).images for count in (20, 10, None)] == [20, 10, 60]
+    assert [subject.measure(noise, np.arange(count)).images for count in (20, 10, 60)] == [20, 10, 60]
     assert module.seen == 120
     whole = first_cell(suite={"gaussian_noise": [0.5]})
     assert np.array_equal(subject.measure(noise).correct, whole.corrupted.correct)

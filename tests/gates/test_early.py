@@ -1,46 +1,73 @@
+from itertools import permutations
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy.stats import hypergeom
 
 import robustcheck
 from robustcheck.data.imageset import ImageSet
+from robustcheck.models.loaded import LoadedModel
 from robustcheck.stats import sequential
-from tests.toys import NOISE, Tint, images_run, tint, tinted
+from tests.toys import NOISE, Then, Tint, images_run, tint, tinted
 
 GRID = {"models": "[tint(Pure())]", "data": "'many.npz'", "suite": "{'gaussian_noise': [0.01, 0.2, 0.5]}"}
 IMAGES = 4000
 
 
-@given(st.integers(2, 3000), st.floats(0, 1), st.floats(0, 1), st.sampled_from([0.0512345, 1.2345e-7]))
-def test_a_range_is_the_exact_hypergeometric_one(among, seen_share, found_share, tail):
-    seen = max(1, round(among * seen_share))
-    found = round(seen * found_share)
-    totals = np.arange(among + 1)
-    chances = np.minimum(
-        hypergeom.sf(found - 1, among, totals, seen), hypergeom.cdf(found, among, totals, seen)
+def ranges(right, among, guesses, tail, sizes):
+    strata = sequential.Strata(np.bincount(among, minlength=len(guesses)), np.array(guesses))
+    return [sequential.count_range(right[:size], among[:size], strata, tail) for size in sizes]
+
+
+@settings(max_examples=10)
+@given(st.lists(st.tuples(st.booleans(), st.integers(0, 1)), min_size=3, max_size=5), st.floats(0, 1))
+def test_over_every_order_the_chance_that_a_range_ever_misses_is_within_its_tail(answers, guess):
+    right, among = (np.array(each) for each in zip(*answers, strict=True))
+    missed = np.zeros(2)
+    for order in map(list, orders := list(permutations(range(len(right))))):
+        lows, highs = np.transpose(
+            ranges(right[order], among[order], [guess, 1], 0.8, range(1, len(right) + 1))
+        )
+        missed += lows.max() > right.sum(), highs.min() < right.sum()
+        assert lows[-1] <= right.sum() <= highs[-1]
+    assert missed.max() <= 0.8 * len(orders)
+
+
+@pytest.mark.parametrize(
+    ("shares", "guesses"), [([0.1, 0.9], [0, 1]), ([0.9, 0.02], [0, 1]), ([0.5, 0.5], [1, 1])]
+)
+def test_ranges_miss_no_more_often_than_they_may_however_bad_the_guesses(shares, guesses):
+    random = np.random.default_rng(0)
+    among = random.integers(0, 2, 600)
+    right, missed = random.random(600) < np.take(shares, among), 0
+    for _ in range(150):
+        order = random.permutation(600)
+        lows, highs = np.transpose(ranges(right[order], among[order], guesses, 0.25, [20, 60, 150, 400]))
+        missed += np.array([lows.max() > right.sum(), highs.min() < right.sum()])
+        assert highs[-1] - lows[-1] < 70
+    assert missed.sum() > 0
+    assert missed.max() <= 0.25 * 150
+
+
+def test_good_guesses_narrow_a_range():
+    random = np.random.default_rng(0)
+    among = random.integers(0, 2, 20_000)
+    right = random.random(20_000) < np.take([0.05, 0.95], among)
+    ((low, high),), ((plain_low, plain_high),) = (
+        ranges(right, each, [0, 1], 1e-5, [1000]) for each in (among, 0 * among)
     )
-    kept = totals[chances >= tail]
-    assert sequential.count_range(found, seen, among, tail) == (kept[0], kept[-1])
+    assert low <= right.sum() <= high
+    assert high - low < 0.6 * (plain_high - plain_low)
 
 
-@pytest.mark.parametrize("hits", [30, 500, 990])
-def test_the_exact_chance_that_any_range_misses_is_within_its_share(hits):
-    error_budget, missed = sequential.ErrorBudget(cells=1), 0
-    for size in sequential.looks(1000):
-        for found in range(max(0, size - 1000 + hits), min(size, hits) + 1):
-            low, high = error_budget.range("cell", found, size, 1000, 1000)
-            missed += (not low <= hits <= high) * hypergeom.pmf(found, 1000, hits, size)
-    assert 0 < missed <= sequential.ERROR / 3
-
-
-def test_counts_beyond_the_plan_get_only_what_is_certain():
-    error_budget = sequential.ErrorBudget(cells=1)
-    ranges = [error_budget.range(name, 50, 100, 1000, 1000) for name in "abcda"]
-    assert ranges[3] == (50, 950) != ranges[4] == ranges[0]
+def test_a_runs_counts_share_its_error_and_those_beyond_the_plan_get_only_what_is_certain():
+    budget = sequential.ErrorBudget(cells=3)
+    tails = [budget.tail(name, cells) for name, cells in enumerate([3, 1, 2] * 5)]
+    assert 2 * sum(tails) == pytest.approx(sequential.ERROR)
+    assert (tails[-1], budget.tail(0, 3)) == (0, 3 * tails[1])
+    assert ranges(np.arange(1000) % 2 == 0, np.zeros(1000, int), [1], 0, [100]) == [(50, 950)]
 
 
 def test_a_limited_subset_is_in_an_even_order():
@@ -81,7 +108,7 @@ def test_quick_gives_the_full_verdicts_and_marks_its_estimates(many):
     assert low <= exact["grids"][0]["mean_index"] <= high
     for guess, truth in zip(estimated["cells"], exact["cells"], strict=True):
         assert (guess["estimate"], truth["estimate"]) == (True, False)
-        assert guess["correct"] == truth["correct"][: guess["images"]]
+        assert guess["correct"] == "".join(truth["correct"][at] for at in guess["places"])
         for figure in ("accuracy", "index"):
             assert guess[f"{figure}_interval"][0] <= truth[figure] <= guess[f"{figure}_interval"][1]
     result.stdout.fnmatch_lines(["*< min_index 0.75 (estimated from * images)", "Quick: 3 of 3 cells are*"])
@@ -159,8 +186,46 @@ def test_evaluate_runs_a_quick_cell_only_when_it_is_checked():
     assert module.seen == 0
     evaluation.cells[0].check(min_index=0.5)
     document = evaluation.to_dict()
-    assert [(cell["images"], cell["verdict"]) for cell in document["cells"]] == [
-        (96, "passed"),
-        (IMAGES, "measured"),
-    ]
-    assert module.seen == 2 * IMAGES + 96
+    (few, first), (every, second) = ((cell["images"], cell["verdict"]) for cell in document["cells"])
+    assert (few, first, every, second) == (pytest.approx(96, abs=30), "passed", IMAGES, "measured")
+    assert module.seen == 2 * IMAGES + few
+
+
+def test_a_groups_mean_takes_a_few_different_images_from_each_cell_and_reads_the_weights_once(monkeypatch):
+    suite, data = {"gaussian_noise": np.linspace(0.1, 0.2, 20).tolist()}, tinted(IMAGES)
+    full = robustcheck.evaluate([tint()], data, suite)
+    full.save_baseline("b.json")
+    noisy = tint(
+        Then(
+            lambda scores: (
+                scores
+                + scores.roll(1, 1).mul(1000).sin() * (scores - 4.4).abs().amax(1, True).sub(1.5).relu() * 3
+            )
+        )
+    )
+    truth = robustcheck.evaluate([noisy], data, suite).summaries["tint"].mean_accuracy
+    drop, read = full.summaries["tint"].mean_accuracy - truth, []
+    digest = LoadedModel.weights_digest
+    monkeypatch.setattr(LoadedModel, "weights_digest", lambda model: read.append(1) or digest(model))
+    quick = robustcheck.evaluate([noisy], data, suite, baseline="b.json", quick=True)
+    summary = quick.summaries["tint"]
+    summary.cells[0].clean_accuracy, read.clear()
+    summary.check_baseline(max_drop=drop + 0.03)
+    with pytest.raises(AssertionError, match=r"(?s)estimated from.*Among those, the largest drop is in"):
+        summary.check_baseline(max_drop=drop - 0.02)
+    assert len(read) <= 6
+    document = quick.to_dict()
+    assert images_run(document) < 21 * IMAGES / 4
+    assert len({at for cell in document["cells"] for at in cell["places"]}) > IMAGES / 2
+    low, high = document["grids"][0]["mean_accuracy_interval"]
+    assert high - 0.06 < low <= truth <= high
+
+
+def test_another_metric_runs_in_full_and_says_so():
+    evaluation = robustcheck.evaluate([tint()], tinted(600), NOISE, quick=True, metric="f1")
+    evaluation.cells[0].check(min_index=0.5)
+    cell = evaluation.to_dict()["cells"][0]
+    assert (cell["images"], cell["notes"]) == (
+        600,
+        ["Not quick: f1 is no share of right answers, so every image ran."],
+    )

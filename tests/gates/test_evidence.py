@@ -72,9 +72,8 @@ def test_what_a_sample_is_sure_of_holds_on_all_images(seed, bound):
     )
     clean, whole = (measured(targets, answers, 6)[0] for answers in (before, after))
     sample = measured(targets, after[: random.integers(1, len(targets))], 6)[0]
-    groups = balance.tiers(clean)
-    truths = iter([int(whole.correct[np.isin(targets, group)].sum()) for group in groups])
-    least = balance.least_recall(clean, sample, groups, lambda *_: (next(truths),) * 2)
+    truths = [int(whole.correct[np.isin(targets, group)].sum()) for group in balance.tiers(clean)]
+    least = balance.least_recall(clean, 1, sample.targets, sample.correct, truths)
     assert least <= whole.recall + 1e-9
     if balance.is_sure_to_hold(bound, clean, least):
         assert not balance.is_clearly_under(bound, clean, whole.correct)
