@@ -3,7 +3,7 @@
 import math
 import os
 from collections import Counter
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from functools import cached_property
@@ -56,6 +56,11 @@ class _Scaling(NamedTuple):
         return Framing(size, False, size, "bicubic").apply(image)
 
 
+def levelling(size: Size) -> Framing:
+    """For a set of small images, a few of which have another size."""
+    return Framing(size, True, size, "bicubic")
+
+
 class _Read(NamedTuple):
     pixels: Pixels  # 3×H×W
     size: Size  # before any framing
@@ -71,6 +76,7 @@ class ImageStore:
         self._decoded: dict[
             tuple[Framing | _Scaling | None, Size | None, int | None], Pixels | Message | None
         ] = {}
+        self._decoded_singly = 0
 
     def at_working_size(self, framing: Framing | None, bit_depth: int | None = 16) -> Pixels:
         """Small images of one size stay as they are; others go through the model's `framing`.
@@ -86,7 +92,7 @@ class ImageStore:
             return pixels
         usual = self._usual_size
         if usual and usual != framing.crop and usual[0] <= framing.crop[0] and usual[1] <= framing.crop[1]:
-            pixels = self._decode_once(Framing(usual, True, usual, "bicubic"), usual, bit_depth)
+            pixels = self._decode_once(levelling(usual), usual, bit_depth)
             if pixels is not None:
                 return pixels
         pixels = self._decode_once(framing, None, bit_depth)
@@ -98,6 +104,16 @@ class ImageStore:
         pixels = self._decode_once(_Scaling(side), None, bit_depth)
         assert pixels is not None
         return pixels
+
+    def few(self, places: Sequence[int], way: Framing | int | None, bit_depth: int | None) -> Pixels | None:
+        """Only those images, of a set that is known to be sound. None where it is better to take all.
+
+        `way` is a framing, or the shorter side of whole images.
+        """
+        self._decoded_singly += len(places)
+        if self._decoded or 2 * self._decoded_singly > len(self.data):
+            return None
+        return self._decode(way if isinstance(way, Framing) else _Scaling(way), None, bit_depth or 16, places)
 
     @cached_property
     def _usual_size(self) -> Size | None:
@@ -113,7 +129,7 @@ class ImageStore:
     ) -> Pixels | None:
         if (way := (framing, usual, bit_depth)) not in self._decoded:
             try:
-                self._decoded[way] = self._decode(*way)
+                self._decoded[way] = self._decode(*way, range(len(self.data)))
             except RobustcheckError as error:  # Each test would read all the files again.
                 self._decoded[way] = error.message
         if isinstance(found := self._decoded[way], Message):
@@ -121,13 +137,17 @@ class ImageStore:
         return found
 
     def _decode(
-        self, framing: Framing | _Scaling | None, usual: Size | None, bit_depth: int | None
+        self,
+        framing: Framing | _Scaling | None,
+        usual: Size | None,
+        bit_depth: int | None,
+        places: Sequence[int],
     ) -> Pixels | None:
         """Gives None if the images come out at different sizes, or if many are not of the `usual` one."""
-        name, count = self.data.name, len(self.data)
+        name, count = self.data.name, len(places)
         shapes, problems, peaks, odd = list[tuple[int, ...]](), [], [], dict[str, Size]()
-        with spool() as file, closing(self._read_all(framing, bit_depth or 16)) as images:
-            for title, image in zip(self.data.ids, images, strict=True):
+        with spool() as file, closing(self._read_all(framing, bit_depth or 16, places)) as images:
+            for title, image in zip((self.data.ids[at] for at in places), images, strict=True):
                 if isinstance(image, str):
                     problems.append(f"\n  {title} ({image})")
                     continue
@@ -157,7 +177,9 @@ class ImageStore:
             (part.reshape(shape) for part, shape in zip(parts, shapes, strict=True)), object, count
         )
 
-    def _read_all(self, framing: Framing | _Scaling | None, bit_depth: int) -> Generator[_Read | str]:
+    def _read_all(
+        self, framing: Framing | _Scaling | None, bit_depth: int, places: Sequence[int]
+    ) -> Generator[_Read | str]:
         """Each image, or why it cannot be read."""
 
         digests = self.data.digests if self._checked else None
@@ -178,7 +200,6 @@ class ImageStore:
         # Pillow releases the interpreter lock while it works, which pays off for photographs only.
         small = self._usual_size is not None and math.prod(self._usual_size) <= 96 * 96
         with ThreadPoolExecutor(min(8, os.process_cpu_count() or 1)) as pool:
-            places = range(len(self.data))
             yield from (
                 map(read, places)
                 if small

@@ -3,13 +3,14 @@
 from dataclasses import asdict
 from functools import cached_property, partial
 
+import numpy as np
 import torch
 
 from robustcheck.corruptions.suites import find_suite
 from robustcheck.corruptions.treatment import Treatment
 from robustcheck.data.archives import Archive
-from robustcheck.data.decoding import Size
-from robustcheck.data.store import SIZE_SETTING, ImageStore, Pixels, in_batches, usual_size
+from robustcheck.data.decoding import Framing, Size
+from robustcheck.data.store import SIZE_SETTING, ImageStore, Pixels, in_batches, levelling, usual_size
 from robustcheck.digests import digest
 from robustcheck.errors import RobustcheckError
 from robustcheck.evaluation.method import Method
@@ -81,14 +82,28 @@ class Inputs:
     def under(self, treatment: Treatment | None) -> tuple[Pixels, Change | None]:
         if treatment and self.archive:
             return self._archived(self.archive, treatment), None
-        change = partial(treatment.apply, seed=self._run.settings.seed) if treatment else None
+        change = self._change(treatment)
         if self._is_whole:
             return self._store.unframed(self._side, self._bit_depth), change
         return self._store.at_working_size(self._framing, self._bit_depth), change
 
+    def needed(self, treatment: Treatment | None, places: Places) -> tuple[Pixels, Places, Change | None]:
+        """Where the cache has the rest, only those images are decoded. Gives their places in the pixels."""
+        size, way = self.working_size, self._side if self._is_whole else self._framing
+        if isinstance(way, Framing) and way.crop != size:
+            way = levelling(size)
+        few = None if self.archive else self._store.few(places.tolist(), way, self._bit_depth)
+        if few is not None:
+            return few, np.arange(len(few)), self._change(treatment)
+        pixels, change = self.under(treatment)
+        return pixels, places, change
+
+    def _change(self, treatment: Treatment | None) -> Change | None:
+        return partial(treatment.apply, seed=self._run.settings.seed) if treatment else None
+
     def pixels(self, treatment: Treatment | None, places: Places) -> list[Pixels]:
         """Before they are enlarged and normalised."""
-        pixels, change = self.under(treatment)
+        pixels, places, change = self.needed(treatment, places)
         batches = (self._steps.before_corruption(torch.tensor(each)) for each in in_batches(pixels[places]))
         return [image for batch in batches for image in (change(batch) if change else batch).numpy()]
 

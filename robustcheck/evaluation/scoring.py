@@ -95,20 +95,17 @@ class Scorer:
 
     def scores(self, treatment: Treatment | None, places: Places) -> Generator[Tensor]:
         self._prepare()
-        (pixels, change), progress, total = (
-            self.inputs.under(treatment),
-            self.run.progress,
-            len(self.inputs.data),
-        )
+        progress, total = self.run.progress, len(self.inputs.data)
+        if self.run.cluster:
+            pixels, change = self.inputs.under(treatment)
+            batches = self._remote.scores(pass_name(treatment), pixels, places, change and treatment)
+        else:
+            batches = self.runner.scores(*self.inputs.needed(treatment, places))
         self.run.turn_to(self.runner)
         progress.resume()
         self.runner.images_to_come = progress.passes_to_come and progress.passes_to_come * total
         try:
-            with closing(
-                self._remote.scores(pass_name(treatment), pixels, places, change and treatment)
-                if self.run.cluster
-                else self.runner.scores(pixels, places, change)
-            ) as batches:
+            with closing(batches):
                 for scores in batches:
                     self._require_finite(scores, places, treatment)
                     places = places[len(scores) :]

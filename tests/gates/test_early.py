@@ -5,12 +5,13 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from torchvision.transforms import ToTensor
 
 import robustcheck
 from robustcheck.data.imageset import ImageSet
 from robustcheck.models.loaded import LoadedModel
 from robustcheck.stats import sequential
-from tests.toys import NOISE, Then, Tint, images_run, tint, tinted
+from tests.toys import CLASSES, NOISE, Pure, Then, Tint, first_cell, images_run, tint, tinted, write_folders
 
 GRID = {"models": "[tint(Pure())]", "data": "'many.npz'", "suite": "{'gaussian_noise': [0.01, 0.2, 0.5]}"}
 IMAGES = 4000
@@ -229,3 +230,17 @@ def test_another_metric_runs_in_full_and_says_so():
         600,
         ["Not quick: f1 is no share of right answers, so every image ran."],
     )
+
+
+@pytest.mark.parametrize("details", [{}, {"input_size": 8}, {"input_size": 16}, {"transform": ToTensor()}])
+def test_where_the_cache_has_the_clean_images_only_the_sample_is_decoded(project, monkeypatch, details):
+    steps = {} if "transform" in details else {"mean": 0, "std": 1}
+    model = robustcheck.Model(Pure(), classes=CLASSES, **steps, **details)
+    data, decoded, decode = write_folders(project / "val", *tinted(450)), [], ImageSet.decoded
+    truth = first_cell(model, data, {"gaussian_noise": [0.1]}, cache=False).correct
+    first_cell(model, data)
+    monkeypatch.setattr(ImageSet, "decoded", lambda *given: decoded.append(1) or decode(*given))
+    cell = first_cell(model, data, {"gaussian_noise": [0.1]}, quick=True)
+    cell.check(min_index=0.1)
+    assert len(decoded) == cell.so_far.images < 130
+    assert cell.so_far.correct.tolist() == truth[cell.seen].tolist()
