@@ -8,7 +8,7 @@ from robustcheck.settings import PRECISIONS
 OPTIONS: dict[str, dict[str, Any]] = {
     "report": {"metavar": "DIR", "help": "Write the reports, results.json among them, to DIR."},
     "report-images": {"action": "store_true", "help": "Put some of the images that flipped in report.html."},
-    "device": {"metavar": "DEVICE", "help": "cpu, cuda, cuda:N or mps. Default: a GPU if there is one."},
+    "device": {"metavar": "DEVICE", "help": "cpu, cuda, cuda:N or mps. Default: CUDA if there is any."},
     "precision": {"choices": PRECISIONS, "help": "What the model computes in. Default: fp32."},
     "quick": {"action": "store_true", "help": "Stop each cell once its verdict is settled."},
     "seed": {"metavar": "N", "type": int, "help": "Seed of the corruptions and the subset. Default: 0."},

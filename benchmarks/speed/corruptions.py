@@ -3,7 +3,8 @@
     python benchmarks/speed/corruptions.py FOLDER --size 224x224 --images 16
 
 FOLDER holds class folders of photographs. It needs imagecorruptions-imaug.
-Each figure is the best of several rounds over the five severities, after one round that warms both up.
+Each figure is CPU time: the best of several rounds over the five severities, after one that warms both up.
+The peer has no JPEG pass after a corruption, so the last column is the one that compares like with like.
 """
 
 import argparse
@@ -31,10 +32,10 @@ from robustcheck.data.folders import read_folder  # noqa: E402
 
 
 def seconds(run: Callable[[int], object]) -> float:
-    started = time.perf_counter()
+    started = time.process_time()
     for severity in range(1, 6):
         run(severity)
-    return time.perf_counter() - started
+    return time.process_time() - started
 
 
 def main() -> None:
@@ -56,9 +57,9 @@ def main() -> None:
     arrays = [image.permute(1, 2, 0).contiguous().numpy() for image in batch]
     suite = find_suite(default_suite(height, width))
 
-    def peer(name: str, count: int, severity: int) -> None:
-        for array in arrays[:count]:
-            imagecorruptions.corrupt(array, severity, name)
+    def peer(name: str, count: int, severity: int) -> object:
+        # It keeps its batch of results, as ours does.
+        return [imagecorruptions.corrupt(array, severity, name) for array in arrays[:count]]
 
     def ours(name: str, count: int, severity: int) -> None:
         robustcheck.corrupt(batch[:count], name, severity, suite.name)

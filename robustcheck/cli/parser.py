@@ -45,7 +45,7 @@ DATA_DETAILS = ("image_column", "label_column", "split", "image_folder", "config
 METHOD_KEYS = ("corrupt_at", "task", "metric", "slices")
 
 _EXIT_CODES = (
-    "Exit codes: 0 done, and no bound failed; 1 a bound failed; 2 the input cannot be used; "
+    "Exit codes: 0 done, and no bound failed; 1 a bound or a check failed; 2 the input cannot be used; "
     "3 an unexpected error; 130 interrupted."
 )
 
@@ -127,6 +127,9 @@ def build_parser() -> ArgumentParser:
         "--checkpoints", action="store_true", help="Clear trained models too, not only outcomes."
     )
     cache.add_argument("--cache-dir", **OPTIONS["cache-dir"])
+
+    doctor = command("doctor", "Check this machine's device against the CPU, and print its speeds.")
+    doctor.add_argument("--device", **OPTIONS["device"])
 
     init = command("init", "Write a gate and a GitHub Actions workflow. Nothing is overwritten.")
     _add_subject(init)

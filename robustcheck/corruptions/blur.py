@@ -26,8 +26,9 @@ from robustcheck.corruptions.randomness import LEVELS, Randomness, look_up
 from robustcheck.corruptions.registry import Amount, Positive, Share, Steps, corruption
 from robustcheck.corruptions.streak import streak
 
-_TAPS_AT_A_TIME = 200_000
-_BARS_AT_A_TIME = 2_000_000
+# On a CPU these stay in the cache. On a GPU, each round costs dozens of kernel launches.
+_CPU_TAPS, _GPU_TAPS = 200_000, 4_000_000
+_CPU_BARS, _GPU_BARS = 2_000_000, 50_000_000
 
 
 def _odd(size: int) -> int:
@@ -60,7 +61,8 @@ def defocus_blur(images: Tensor, radius: Annotated[float, Field(ge=0, le=50)], s
     planes = pad(images.flatten(0, 1), 2, reach, reach, "reflect").flatten(1)
     result = torch.empty_like(images)
     # The bars take several times the planes' room, so few planes go at a time.
-    step = min(len(planes), max(1, _BARS_AT_A_TIME // (len(halves) * planes.shape[1])))
+    budget = _CPU_BARS if images.is_cpu else _GPU_BARS
+    step = min(len(planes), max(1, budget // (len(halves) * planes.shape[1])))
     room = planes.new_zeros(step, len(halves), planes.shape[1], dtype=torch.float32)
     for part, target in zip(planes.split(step), result.flatten(0, 1).split(step), strict=True):
         bars = room[: len(part)]
@@ -102,7 +104,7 @@ def zoom_blur(images: Tensor, step: Share, count: Steps) -> Tensor:
     rows, row_weights, columns, column_weights = _zoom_taps(height, width, step, count, images.device)
     # With the images innermost, one tap serves them all.
     pixels = images.view(1, -1, height * width).mT.contiguous()[0].float()
-    band = max(1, _TAPS_AT_A_TIME // columns.numel())
+    band = max(1, (_CPU_TAPS if images.is_cpu else _GPU_TAPS) // columns.numel())
     result = torch.empty_like(images)
     for top in range(0, height, band):
         positions = (rows[top : top + band, None] + columns).flatten(0, 1)

@@ -22,6 +22,7 @@ class PassCache:
         self._scorer, self._run, self._inputs = scorer, scorer.run, scorer.inputs
         self._keys: dict[Table, str] = {}
         self._has_reused = False
+        self._doubt: str | None = None  # the key of a note that the model once left its trace
 
     @property
     def why_not(self) -> str | None:
@@ -29,6 +30,11 @@ class PassCache:
 
     def _key(self, *particulars: object) -> str | None:
         identity = self._run.cache and self._scorer.identity()
+        if self._run.cache and identity and not self._doubt:
+            self._doubt = digest(identity, "left its trace")
+            if self._run.cache.read(self._doubt):
+                self._scorer.runner.distrust("it did not repeat its trace in an earlier run")
+                return None
         return digest(identity, particulars) if identity else None
 
     def noted(self, name: object, find: Callable[[], Any]) -> Any:
@@ -74,8 +80,10 @@ class PassCache:
     def require_traced(self) -> None:
         if self._has_reused and self._scorer.is_original and not self._key():
             self._scorer.is_original = False
+            if self._run.cache and self._doubt:  # Or each later run would fail in the same way.
+                self._run.cache.write(self._doubt, b"true")
             raise RobustcheckError(
                 t"{self._scorer.model.name} no longer does what it did when it was traced, so its cached "
-                t"outcomes do not hold. If a test changes it, make a new Model there. Else pass "
-                t"{option('no_cache')}."
+                t"outcomes do not hold. If a test changes it, make a new Model there. Else run again: "
+                t"it will run in full, as with {option('no_cache')}."
             )

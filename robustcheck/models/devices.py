@@ -1,7 +1,8 @@
 """Choosing a device, and borrowing a module and torch's settings for a while."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -12,9 +13,9 @@ from robustcheck.errors import RobustcheckError
 
 
 def choose_device(name: str, worker: int | None = None) -> torch.device:
-    """Workers take the GPUs in turn."""
+    """Workers take the GPUs in turn. MPS is untested, so it must be asked for."""
     if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
+        name = "cuda" if torch.cuda.is_available() else "cpu"
     if name == "cuda" and worker is not None and (count := torch.cuda.device_count()):
         name = f"cuda:{worker % count}"
     try:
@@ -38,17 +39,36 @@ def describe_device(device: torch.device) -> str:
 def true_fp32(device: torch.device) -> Iterator[None]:
     """Turn off TF32, which cuDNN uses by default, and any bf16 shortcut that the user turned on."""
     backends: Any = torch.backends
+    cudnn, mkldnn = backends.cudnn, backends.mkldnn
     switches = {
-        "cuda": (backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn),
-        "cpu": (backends.mkldnn.matmul, backends.mkldnn.conv, backends.mkldnn.rnn),
-    }.get(device.type, ())
-    reduced = [(s, s.fp32_precision) for s in switches if s.fp32_precision not in ("none", "ieee")]
-    try:
-        for switch, _ in reduced:
+        "cuda": (backends.cuda.matmul, cudnn.conv, cudnn.rnn),
+        "cpu": (mkldnn.matmul, mkldnn.conv, mkldnn.rnn),
+    }
+    before = {switch: switch.fp32_precision for switch in chain(*switches.values())}
+    reduced = [switch for switch in switches.get(device.type, ()) if before[switch] not in ("none", "ieee")]
+    with ExitStack() as undo:
+        undo.callback(_put_back, before)
+        # torch's older getters raise where they differ from the switches, so those settings go along.
+        if backends.cuda.matmul in reduced or mkldnn.matmul in reduced:
+            _hold(undo, torch.get_float32_matmul_precision, torch.set_float32_matmul_precision, "highest")
+        if cudnn.conv in reduced:
+            _hold(undo, lambda: cudnn.allow_tf32, partial(setattr, cudnn, "allow_tf32"), False)
+        for switch in reduced:
             switch.fp32_precision = "ieee"
         yield
-    finally:
-        for switch, precision in reduced:
+
+
+def _hold[Value](
+    undo: ExitStack, read: Callable[[], Value], write: Callable[[Value], None], value: Value
+) -> None:
+    with suppress(RuntimeError):  # The user's own use of the newer switches has broken this getter.
+        undo.callback(write, read())
+        write(value)
+
+
+def _put_back(precisions: dict[Any, str]) -> None:
+    for switch, precision in precisions.items():
+        if switch.fp32_precision != precision:  # One that is set no longer follows its parent.
             switch.fp32_precision = precision
 
 

@@ -10,6 +10,8 @@ from robustcheck.errors import RobustcheckError
 
 # Of an image's largest score. Two orders of summing in float32 differ by about 2e-6.
 TOLERANCE = 5e-5
+# A GPU picks its algorithms by the batch's size, and those by Winograd or FFT round far more coarsely.
+GPU_TOLERANCE = 5e-3
 
 
 def scores_in(output: Any, count: int, model: str) -> Tensor:
@@ -42,6 +44,7 @@ def _size(scores: Tensor) -> Tensor:
 
 
 def agree(scores: Tensor, truth: Tensor, tolerance: float = TOLERANCE) -> bool:
+    tolerance = tolerance if truth.is_cpu else max(tolerance, GPU_TOLERANCE)
     tolerance = 0.1 if torch.is_autocast_enabled(truth.device.type) else tolerance
     return scores.shape == truth.shape and bool(((scores - truth).abs() <= tolerance * _size(truth)).all())
 

@@ -21,6 +21,7 @@ from robustcheck.models.hidden import hidden_in_eval_mode, hidden_modules
 from robustcheck.models.loaded import LoadedModel
 from robustcheck.models.outputs import agree, near_ties, scores_in
 from robustcheck.models.runtimes import Function, OnnxModel, onnx_runtime
+from robustcheck.models.soundness import CPU, require_sound
 from robustcheck.models.standins.choosing import TRACED_IMAGES, StandIn, best_stand_in, missing_library
 from robustcheck.models.tracing import Opaque, Trace, has_hooks, require_no_branch, trace
 from robustcheck.models.transforms import PROBE_SIZES, Framed, picture_of
@@ -91,11 +92,18 @@ class Runner:
     def identity(self) -> str | None:
         """The same for models that are shown to do the same to an image."""
         if self._model.file_digest and not has_hooks(self._model.module):
-            return digest(self._model.file_digest, onnx_runtime().__version__)
+            return digest(self._model.file_digest, onnx_runtime().__version__, self._own_form)
         if self._trace is None and self.opacity is None:
             with self._holding():
                 self._traced()
         return self._trace.digest if self._trace else None
+
+    @property
+    def _own_form(self) -> str:
+        """Reports name the run's device, so they must say where a model does not run on it."""
+        module = self._model.module
+        is_left_behind = isinstance(module, OnnxModel) and module.is_on_cpu and self.device != CPU
+        return "ONNX Runtime on the CPU" if is_left_behind else "module"
 
     def distrust(self, reason: str) -> None:
         self._trace, self.opacity = None, reason
@@ -107,6 +115,7 @@ class Runner:
 
     def scores(self, images: Pixels, places: Places, change: Change | None = None) -> Generator[Tensor]:
         """Yield the scores of `change(images[places])` in order, a batch at a time. Close it when done."""
+        require_sound(self.device)
         in_sight = 0.0
         if self._model.transform:
             self._model.transform.require_repeatable(self.trial_size)
@@ -266,7 +275,7 @@ class Runner:
         self, images: Pixels, places: Places, change: Change | None, size: int, lanes: int
     ) -> Generator[Tensor]:
         stand_in = self._stand_in
-        self.forms.add(stand_in.name if stand_in else "module")
+        self.forms.add(stand_in.name if stand_in else self._own_form)
 
         def prepare(start: int) -> Tensor:
             return self._inputs(images[places[start : start + size]], change)

@@ -60,6 +60,9 @@ class OnnxModel(nn.Module):
             self.session = runtime.InferenceSession(str(path), options, providers=providers)
         except Exception as error:  # Its errors share no base class.
             raise RobustcheckError(f"Cannot load {path}: {error}") from None
+        # It takes the CPU where its CUDA provider is missing or fails to load. It must not do so later.
+        self.session.disable_fallback()
+        self.is_on_cpu = "CUDAExecutionProvider" not in self.session.get_providers()
         self.files = {path.name: path, **_weight_files(path)}
         inputs = self.session.get_inputs()
         if len(inputs) != 1 or inputs[0].type not in _INPUTS or len(inputs[0].shape) != 4:

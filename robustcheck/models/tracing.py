@@ -7,6 +7,7 @@ and globals led to it. So it tells whether two modules are the same, and it can 
 import copy
 import io
 import operator
+import re
 import threading
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -79,7 +80,8 @@ def trace(module: nn.Module, inputs: Tensor, others: Tensor, batch: int) -> Trac
             raise Opaque("its scores depend on the size of the batch")
         # The weights that it did not read and the code that it did not run count too.
         tensors = {id(each): each for each in (*recorder.tensors.values(), *weights_of(module))}
-        parts = graph.code, tensors_digest(tensors.values()), has_own_code and code_digest(module)
+        code = re.sub(r"(device\(type='\w+'), index=\d+", r"\1", graph.code)  # Any GPU does the same.
+        parts = code, tensors_digest(tensors.values()), has_own_code and code_digest(module)
         return Trace(graph, digest(*parts), has_own_code)
     except Exception as error:  # If the module itself is at fault, its pass will say so.
         raise Opaque(f"tracing it raised {type(error).__name__}") from error

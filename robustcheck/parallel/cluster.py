@@ -43,6 +43,8 @@ class Cluster:
         os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
         # The first task's error is raised. Ray would print that of every other one.
         os.environ.setdefault("RAY_IGNORE_UNHANDLED_ERRORS", "1")
+        # A task that Ray kills for lack of memory has retries of its own, by default without end.
+        os.environ.setdefault("RAY_task_oom_retries", str(RETRIES))
         ray, address = require("ray", "ray"), str(self._settings.ray)
         if _our_jobs.get(_job(ray), address) != address:
             ray.shutdown()

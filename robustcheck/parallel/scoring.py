@@ -15,7 +15,7 @@ from robustcheck.data.store import Pixels, usual_size
 from robustcheck.errors import RobustcheckError
 from robustcheck.models.devices import borrowed
 from robustcheck.models.loaded import LoadedModel
-from robustcheck.models.outputs import agree
+from robustcheck.models.outputs import GPU_TOLERANCE, agree
 from robustcheck.models.running import PROBE_IMAGES, Places, Runner
 from robustcheck.parallel.cluster import Cluster, Ref
 from robustcheck.parallel.packing import Packed
@@ -24,8 +24,6 @@ from robustcheck.settings import Settings
 # The model's input in one task: about 900 images at 224×224.
 BLOCK_BYTES = 2**27
 LARGEST_BLOCK = 8192
-# Of an image's largest score, between two kinds of device.
-_TOLERANCE = 1e-3
 
 
 @dataclass
@@ -47,7 +45,7 @@ class _Job:
 
     def runner(self, device: torch.device) -> Runner:
         if device not in self.runners:
-            if self.answers is None or not agree(self.probed(device), self.answers, _TOLERANCE):
+            if self.answers is None or not agree(self.probed(device), self.answers, GPU_TOLERANCE):
                 raise RobustcheckError(
                     f"{self.model.name} gives other scores on a node of the Ray cluster than it does here. "
                     "It reads something that was not sent with it, or the node has other code installed."

@@ -12,17 +12,25 @@ from robustcheck.results.schema import Provenance
 
 
 def provenance(run: Run) -> Provenance:
-    libraries = {name: version(name) for name in ("torch", "torchvision", "timm", "numpy", "pillow")}
     return Provenance(
         date=datetime.now(UTC).isoformat(timespec="seconds"),
         seed=run.settings.seed,
         limit=run.settings.limit,
         device=run.describe_device(),
         precision=run.settings.precision,
-        platform=f"{platform.system()} {platform.machine()}",
+        platform=machine(),
         commit=current_commit(run.settings.root),
-        versions={"robustcheck": __version__, "python": platform.python_version(), **libraries},
+        versions=versions(),
     )
+
+
+def versions() -> dict[str, str]:
+    libraries = {name: version(name) for name in ("torch", "torchvision", "timm", "numpy", "pillow")}
+    return {"robustcheck": __version__, "python": platform.python_version(), **libraries}
+
+
+def machine() -> str:
+    return f"{platform.system()} {platform.machine()}"
 
 
 def current_commit(root: Path) -> str | None:

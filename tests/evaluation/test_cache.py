@@ -361,3 +361,16 @@ def test_cached_outcomes_are_not_mixed_with_those_of_a_module_that_left_its_trac
     monkeypatch.setenv("SCALE", "-1")
     with refused("no longer does what it did when it was traced"):
         subject.measure(robustcheck.corruptions.treatment.Treatment.of("dimming", 0.1))
+
+
+def test_a_module_that_left_its_trace_fails_one_run_and_then_runs_in_full(monkeypatch):
+    run(tint(Pure()), tinted())
+    monkeypatch.setattr("robustcheck.models.running.agree", lambda *scores: False)
+    grid = [tint(Pure())], tinted(), {"dimming": [0.1]}
+    with refused("no longer does what it did when it was traced.*run again"):
+        robustcheck.evaluate(*grid, device="cpu")
+    subject = robustcheck.evaluate(*grid, device="cpu").to_dict()["subjects"][0]
+    assert (subject["images_run"], subject["not_cached"]) == (
+        120,
+        "it did not repeat its trace in an earlier run",
+    )
