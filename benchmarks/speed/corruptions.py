@@ -81,7 +81,7 @@ def main() -> None:
         [name, theirs, mine, theirs / mine, theirs / alone] for name, (theirs, mine, alone) in times.items()
     ]
     headers = [options.size, "Peer, ms", "Ours, ms", "Ratio", "Without the JPEG pass"]
-    print(tabulate(rows, headers, "github", floatfmt=("", ".3f", ".3f", ".1f", ".1f")))
+    print(tabulate(rows, headers, "github", floatfmt=("", ".3f", ".3f", ".2f", ".2f")))
 
 
 if __name__ == "__main__":

@@ -101,7 +101,7 @@ def _stand_in() -> Finding:
 
 def _training_step(device: torch.device) -> Finding:
     plain, inputs = _network()
-    network = copy.deepcopy(plain.train()).to(device).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    network = copy.deepcopy(plain.train()).to(device).to(memory_format=torch.channels_last)
 
     def gradient(module: nn.Module, forward: Callable[[Tensor], Tensor], batch: Tensor) -> Tensor:
         module.zero_grad()

@@ -24,19 +24,23 @@ _CPU_PIXELS = 210_000
 def jpeg_compression(images: Tensor, quality: Annotated[int, Field(ge=1, le=100)]) -> Tensor:
     """Pillow's codec, so it runs on the CPU wherever the images are."""
     planes, size = images.cpu().contiguous().numpy(), (images.shape[3], images.shape[2])
-    words = np.empty((len(images), *images.shape[2:]), np.int32)
+    result = np.empty_like(planes)
+    # Pillow decodes straight into these words. Its own copies out are slow, and hold the GIL.
+    words = np.empty(size[0] * size[1] + 1, np.uint32)
+    picture = Image.frombuffer("RGBX", size, words, "raw", "RGBX", 0, 1)
+    picture.readonly = 0
+    # Read one byte further on, each word starts with the next channel. Casting those is vectorised.
+    channels = np.ndarray((3, len(words) - 1), "<u4", words, strides=(1, 4))
     with _real_file() as file:
-        for source, target in zip(planes, words, strict=True):
+        for source, target in zip(planes, result, strict=True):
             bands = [Image.frombuffer("L", size, plane, "raw", "L", 0, 1) for plane in source]
             file.seek(0)
             Image.merge("RGB", bands).save(file, "JPEG", quality=quality)
             length = file.tell()
             file.seek(0)
-            # It decodes straight into these words. Pillow's own copies out are slow, and hold the GIL.
-            picture = Image.frombuffer("RGBX", size, target, "raw", "RGBX", 0, 1)
-            picture.readonly = 0
             picture.frombytes(file.read(length), "jpeg", "RGBX", "")
-    return unpacked(torch.from_numpy(words).to(images.device))
+            np.copyto(target.reshape(3, -1), channels, casting="unsafe")
+    return torch.from_numpy(result).to(images.device)
 
 
 def _real_file() -> IO[bytes]:
@@ -96,7 +100,7 @@ def _box_sums(rows: Tensor, boxes: _Boxes) -> Tensor:
 def _columns(rows: Tensor, positions: Tensor) -> Tensor:
     # On a CPU, only floats are picked quickly.
     picked = rows.view(torch.float32).flatten(0, 1).index_select(1, positions)
-    return picked.view(torch.int32).unflatten(0, rows.shape[:2])
+    return picked.view(torch.int32).view(*rows.shape[:2], -1)
 
 
 def _box_weights(old: int, new: int) -> NDArray[np.float32]:

@@ -49,6 +49,8 @@ class Treatment:
                 f"Images to corrupt must be 8 to {_LONGEST_SIDE:,} pixels each way, "
                 f"got {images.shape[2]} high and {images.shape[3]} wide. Resize them first."
             )
+        if self.corruption.function is jpeg_compression:  # It takes one image at a time as it is.
+            return self._apply(images, seed)
         result = torch.empty_like(images, memory_format=torch.contiguous_format)
         chunk = _CPU_CHUNK if images.device.type == "cpu" else _GPU_CHUNK
         step = max(1, chunk // images.shape[1:].numel())

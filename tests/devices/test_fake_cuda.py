@@ -33,7 +33,7 @@ BUDGETS = {
     "gaussian_noise": (30, 1),
     "glass_blur": (120, 3),
     "impulse_noise": (30, 1),
-    "jpeg_compression": (20, 1),
+    "jpeg_compression": (10, 1),
     "kernel_blur": (20, 0),
     "motion_blur": (150, 1),
     "pixelate": (60, 0),
