@@ -25,17 +25,21 @@ def jpeg_compression(images: Tensor, quality: Annotated[int, Field(ge=1, le=100)
     """Pillow's codec, so it runs on the CPU wherever the images are."""
     planes, size = images.cpu().contiguous().numpy(), (images.shape[3], images.shape[2])
     result = np.empty_like(planes)
-    # Pillow decodes straight into these words. Its own copies out are slow, and hold the GIL.
+    # Pillow reads and writes these words in place. Its own copies are slow, and hold the GIL.
     words = np.empty(size[0] * size[1] + 1, np.uint32)
-    picture = Image.frombuffer("RGBX", size, words, "raw", "RGBX", 0, 1)
+    pixels = words[:-1]
+    picture = Image.frombuffer("RGBX", size, pixels, "raw", "RGBX", 0, 1)
     picture.readonly = 0
     # Read one byte further on, each word starts with the next channel. Casting those is vectorised.
-    channels = np.ndarray((3, len(words) - 1), "<u4", words, strides=(1, 4))
+    channels = np.ndarray((3, len(pixels)), "<u4", words, strides=(1, 4))
     with _real_file() as file:
         for source, target in zip(planes, result, strict=True):
-            bands = [Image.frombuffer("L", size, plane, "raw", "L", 0, 1) for plane in source]
+            red, green, blue = source.reshape(3, -1)
+            np.copyto(pixels, blue)
+            for channel in (green, red):
+                np.bitwise_or(np.left_shift(pixels, 8, out=pixels), channel, out=pixels)
             file.seek(0)
-            Image.merge("RGB", bands).save(file, "JPEG", quality=quality)
+            picture.save(file, "JPEG", quality=quality)
             length = file.tell()
             file.seek(0)
             picture.frombytes(file.read(length), "jpeg", "RGBX", "")

@@ -144,5 +144,5 @@ def test_a_broken_score_names_its_image_and_corruption(project, value):
 
 
 def test_an_output_that_is_not_scores():
-    with refused(r"one row of class scores an image, 60×classes here, got shape \(60, 3, 1\)"):
-        first_cell(tint(Then(lambda scores: scores[..., None])))
+    with refused(r"one row of class scores an image, 60×classes here, got shape \(60, 3, 2\)"):
+        first_cell(tint(Then(lambda scores: scores[..., None].expand(-1, -1, 2))))
