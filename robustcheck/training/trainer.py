@@ -18,6 +18,7 @@ from robustcheck.errors import RobustcheckError
 from robustcheck.models.devices import describe_device
 from robustcheck.models.loaded import LoadedModel
 from robustcheck.models.loading import make_ready, timm_preprocessing
+from robustcheck.models.soundness import require_sound
 from robustcheck.progress import progress_bar
 from robustcheck.seeding import seeded
 from robustcheck.training.accelerating import Forward, accelerated, choose_precision
@@ -72,6 +73,7 @@ def estimate_seconds(name: str, recipe: Recipe, store: ImageStore, device: torch
 def _started(
     name: str, recipe: Recipe, store: ImageStore, device: torch.device
 ) -> Iterator[tuple[_Training, Forward]]:
+    require_sound(device)
     material = Material(name, recipe, store)
     # A CUDA graph is captured on the current device.
     current = torch.cuda.device(device) if device.type == "cuda" else nullcontext()
