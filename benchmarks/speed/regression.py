@@ -1,6 +1,6 @@
 """What --robust-quick saves on the gate of a retrained model, and how often its ranges miss.
 
-    python benchmarks/speed/regression.py FOLDER WORK [--seeds 0,1] [--peer IMAGES]
+    python benchmarks/speed/regression.py FOLDER WORK [--epochs 4,6] [--peer IMAGES]
 
 FOLDER holds train/ and test/, as class folders of 32×32 images. Two seeds of a small network are trained in
 WORK and run in full. Each is then gated against the other's baseline, in a fresh process with no outcomes.
@@ -48,7 +48,7 @@ def gate(options: argparse.Namespace, seed: int, fixture: str, check: str, *more
 
 def full_run(options: argparse.Namespace, seed: int) -> dict:
     if not (kept := options.work / f"full{seed}.json").exists():
-        recipe = RECIPE.format(architecture=options.architecture, epochs=options.epochs, seed=seed)
+        recipe = RECIPE.format(architecture=options.architecture, epochs=options.epochs[seed], seed=seed)
         (options.work / f"model_zoo/seed{seed}.toml").write_text(recipe)
         gate(
             options, seed, MEAN, "check(min_index=0.1)", "--robust-limit=100", "--robust-quick"
@@ -98,12 +98,11 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("work", type=Path)
     parser.add_argument("--architecture", default="test_resnet")
-    parser.add_argument("--epochs", type=int, default=6)
-    parser.add_argument("--seeds", default=[0, 1], type=lambda text: [*map(int, text.split(","))])
+    parser.add_argument("--epochs", default=[4, 6], type=lambda text: [*map(int, text.split(","))])
     parser.add_argument("--peer", type=int, help="Time the peer on that many images, and scale that up.")
     options = parser.parse_args()
     (options.work / "model_zoo").mkdir(parents=True, exist_ok=True)
-    full = {seed: full_run(options, seed) for seed in options.seeds}
+    full = {seed: full_run(options, seed) for seed in (0, 1)}
     worse, better = sorted(full, key=lambda seed: full[seed]["grids"][0]["mean_accuracy"])
     right = {seed: answers(document) for seed, document in full.items()}
     print(

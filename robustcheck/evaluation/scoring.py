@@ -104,6 +104,9 @@ class Scorer:
         self.run.turn_to(self.runner)
         progress.resume()
         self.runner.images_to_come = progress.passes_to_come and progress.passes_to_come * total
+        # Where the clean images are new, so are all the others.
+        self.runner.is_plan_sure = not (treatment or self.run.settings.quick) and 2 * len(places) > total
+        self.runner.memory = self.run.cache
         try:
             with closing(batches):
                 for scores in batches:

@@ -22,7 +22,16 @@ from robustcheck.models.loaded import LoadedModel
 from robustcheck.models.outputs import agree, near_ties, scores_in
 from robustcheck.models.runtimes import Function, OnnxModel, onnx_runtime
 from robustcheck.models.soundness import CPU, require_sound
-from robustcheck.models.standins.choosing import TRACED_IMAGES, StandIn, best_stand_in, missing_library
+from robustcheck.models.standins.choosing import (
+    MODULE,
+    TRACED_IMAGES,
+    Memory,
+    StandIn,
+    best_stand_in,
+    choice_key,
+    known_stand_in,
+    missing_library,
+)
 from robustcheck.models.tracing import Opaque, Trace, has_hooks, require_no_branch, trace
 from robustcheck.models.transforms import PROBE_SIZES, Framed, picture_of
 from robustcheck.seeding import seeded
@@ -84,6 +93,8 @@ class Runner:
         self._spent, self._ran = 0.0, 0  # seconds and images
         self._has_looked = False
         self.images_to_come: int | None = None  # after this pass, if that is known
+        self.is_plan_sure = False  # whether all of those will run
+        self.memory: Memory | None = None  # of the stand-ins that earlier runs chose
         self.opacity: str | None = None  # why it cannot be known again in another run
         self.doubtful: Callable[[Tensor], Tensor] = near_ties  # the answers that rounding could change
         self.forms: set[str] = set()  # what has given its scores
@@ -138,6 +149,8 @@ class Runner:
                         self._spent = spent + (taken := time.perf_counter() - started)
                         self._ran += len(scores)
                         in_sight = taken / done * len(places) * (done >= 2 * lanes * size)
+                        if in_sight and self.is_plan_sure:  # A third, since a search can be in vain.
+                            in_sight += taken / done * (self.images_to_come or 0) / 3
                         if len(places) and self._pays(in_sight, len(places)):
                             break
             except _Restart:
@@ -365,13 +378,20 @@ class Runner:
             size = self._batch_size(len(images) * lanes, lanes, threads // lanes)
             inputs = self._inputs(images[np.resize(places, max(size, TRACED_IMAGES + 1))], change)
 
+            module, each = self._model.module, threads // lanes
+            key = choice_key(module, traced, self._size, threads)
+            known = ((self.memory and self.memory.read(key)) or b"").decode()
+
             def look() -> StandIn | None:
                 with computing_in(self.device, "fp32"):
                     started = time.perf_counter()
                     truth = self._forward(inputs.clone())
-                    seconds = time.perf_counter() - started
-                    return best_stand_in(self._model.module, traced, inputs, truth, seconds, threads // lanes)
+                    if known:
+                        return known_stand_in(known, module, traced, inputs, truth, each)
+                    return best_stand_in(module, traced, inputs, truth, time.perf_counter() - started, each)
 
             with lane_pool(lanes) as pool:
-                self._stand_in = pool.submit(look).result()
+                self._stand_in = None if known == MODULE else pool.submit(look).result()
+        if self.memory and not known:
+            self.memory.write(key, (self._stand_in.name if self._stand_in else MODULE).encode())
         self.speed_advice = None if self._stand_in else missing_library()

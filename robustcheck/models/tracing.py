@@ -152,6 +152,11 @@ class _Exits(TorchFunctionMode):
 
 
 class _Recorder(TorchDispatchMode):
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        """Guarding against the compiler would import it, which takes over a second. It is off in a trace."""
+        return False
+
     def __init__(self, inputs: Tensor) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self.tensors: dict[str, Tensor] = {}

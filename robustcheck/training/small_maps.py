@@ -36,7 +36,10 @@ def _as_product(
     taps = weight.permute(0, 2, 3, 1).flatten(1, 2)  # filter, tap, channel
     if groups > 1:
         mixing = torch.einsum("tpq,ct->cpq", reach, taps[..., 0]).contiguous()
-        result = torch.bmm(mixing, pixels.permute(2, 1, 0).contiguous()).permute(2, 1, 0)
+        result = torch.bmm(mixing, pixels.permute(2, 1, 0).contiguous())
+        if result.requires_grad:  # Otherwise the backward product copies each channel on its own.
+            result.register_hook(Tensor.contiguous)  # type: ignore[no-untyped-call]
+        result = result.permute(2, 1, 0)
     else:
         patches = torch.einsum("tpq,nqc->nptc", reach[used], pixels)
         result = linear(patches.flatten(2), taps[:, used].flatten(1))

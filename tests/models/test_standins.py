@@ -126,6 +126,19 @@ def test_none_is_looked_for_when_the_run_is_nearly_over(eager, monkeypatch, cell
     assert forms(robustcheck.evaluate([tint(Pure())], tinted(), suite, device="cpu", cache=False)) == expected
 
 
+def test_the_choice_is_remembered_for_retrained_weights_and_checked_against_them(eager, monkeypatch):
+    def run(gain):
+        (module := Pure()).gain.data[0] = gain
+        return forms(robustcheck.evaluate([tint(module)], tinted(), NOISE, device="cpu"))
+
+    eager(_exported=faulty(lambda scores, images: scores))
+    assert "faulty" in run(10)
+    monkeypatch.setattr(choosing, "_seconds", lambda *_: pytest.fail("It was timed again."))
+    assert "faulty" in run(10.1)
+    monkeypatch.setattr(choosing, "_exported", faulty(lambda scores, images: scores + 1))
+    assert run(10.2) == ["module"]
+
+
 def test_a_stand_in_can_take_over_within_a_pass(eager, monkeypatch):
     monkeypatch.setattr(running, "_LARGEST_BATCH", 4)
     plain = evaluate(Pure())

@@ -1,15 +1,18 @@
 """Faster forms of a module for a CPU. One stands in only if it agrees with the module and beats it."""
 
 import logging
+import platform
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from importlib.util import find_spec
+from typing import Protocol
 
 import torch
 from torch import Tensor, nn
 
+from robustcheck.digests import digest
 from robustcheck.errors import installing
 from robustcheck.models.outputs import agree
 from robustcheck.models.runtimes import OnnxModel, onnx_runtime
@@ -21,6 +24,7 @@ from robustcheck.scratch import scratch_folder
 Forward = Callable[[Tensor], Tensor]
 
 TRACED_IMAGES = 2
+MODULE, _FUSED = "module", "fused graph"
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,30 @@ class StandIn:
     # How many times the module's batch suits it, and in which layout.
     batch_factor: int = 1
     layout: torch.memory_format | None = None
+
+
+class Memory(Protocol):
+    def read(self, key: str) -> bytes | None: ...
+
+    def write(self, key: str, content: bytes) -> None: ...
+
+
+def choice_key(module: nn.Module, traced: Trace, size: object, threads: int) -> str:
+    """Which form is fastest depends on the layers and the processor, so it holds for retrained weights."""
+    shapes = [each.shape for each in module.parameters()]
+    machine = platform.machine(), torch.backends.cpu.get_cpu_capability(), threads, missing_library()
+    return digest("stand-in", traced.graph.code, shapes, size, machine)
+
+
+def known_stand_in(
+    name: str, module: nn.Module, traced: Trace, inputs: Tensor, truth: Tensor, threads: int
+) -> StandIn | None:
+    """It need not be timed again, but it must agree with these weights."""
+    with suppress(Exception):
+        stand_in = (_fused if name == _FUSED else _exported)(module, traced, inputs, threads)
+        if stand_in and agree(stand_in.forward(inputs.clone()), truth):
+            return stand_in
+    return None
 
 
 def best_stand_in(
@@ -74,7 +102,7 @@ def _fused(module: nn.Module, traced: Trace, inputs: Tensor, threads: int) -> St
     if not any(map(winograd.suits, module.parameters())):
         return None
     # Each batch reads Winograd's large kernels anew.
-    return StandIn("fused graph", staged(fused(traced.graph, TRACED_IMAGES), len(inputs)), batch_factor=4)
+    return StandIn(_FUSED, staged(fused(traced.graph, TRACED_IMAGES), len(inputs)), batch_factor=4)
 
 
 def _exported(module: nn.Module, traced: Trace, inputs: Tensor, threads: int) -> StandIn:
