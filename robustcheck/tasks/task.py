@@ -61,7 +61,7 @@ class Table:
         self.known = np.zeros(count, bool)
         self._names = [name for name, *_ in task.row]
 
-    def columns(self, part: Part) -> Columns:
+    def columns(self, part: Part = slice(None)) -> Columns:
         return {name: self.rows[name][part] for name in self._names}
 
     def missing(self, part: Part = slice(None)) -> NDArray[np.intp]:

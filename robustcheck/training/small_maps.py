@@ -38,7 +38,7 @@ def _as_product(
         mixing = torch.einsum("tpq,ct->cpq", reach, taps[..., 0]).contiguous()
         result = torch.bmm(mixing, pixels.permute(2, 1, 0).contiguous())
         if result.requires_grad:  # Otherwise the backward product copies each channel on its own.
-            result.register_hook(Tensor.contiguous)  # type: ignore[no-untyped-call]
+            result.register_hook(Tensor.contiguous)
         result = result.permute(2, 1, 0)
     else:
         patches = torch.einsum("tpq,nqc->nptc", reach[used], pixels)
