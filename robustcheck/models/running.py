@@ -114,7 +114,7 @@ class Runner:
         """Reports name the run's device, so they must say where a model does not run on it."""
         module = self._model.module
         is_left_behind = isinstance(module, OnnxModel) and module.is_on_cpu and self.device != CPU
-        return "ONNX Runtime on the CPU" if is_left_behind else "module"
+        return "ONNX Runtime on the CPU" if is_left_behind else MODULE
 
     def distrust(self, reason: str) -> None:
         self._trace, self.opacity = None, reason

@@ -47,12 +47,12 @@ class ErrorBudget:
 
 def count_range(right: NDArray[np.bool_], among: NDArray[Any], strata: Strata, tail: float) -> Range:
     """`right` are the answers so far, in their order, and `among` the stratum of each."""
-    total, (guesses, usual) = int(strata.sizes.sum()), _guesses(right, among, strata)
+    total, (guesses, usual) = int(strata.sizes.sum()), guesses_at(right, among, strata)
     wrong = _least(~right, 1 - guesses, 1 - usual, total, tail)
     return _least(right, guesses, usual, total, tail), total - wrong
 
 
-def _guesses(right: NDArray[np.bool_], among: NDArray[Any], strata: Strata) -> tuple[Any, Any]:
+def guesses_at(right: NDArray[np.bool_], among: NDArray[Any], strata: Strata) -> tuple[Any, Any]:
     """At each answer, and the mean of those at all that might have come in its place."""
     guesses, usual = np.empty((2, len(right)))
     seen, hits = np.zeros((2, len(strata.sizes)))
@@ -67,15 +67,20 @@ def _guesses(right: NDArray[np.bool_], among: NDArray[Any], strata: Strata) -> t
     return guesses, usual
 
 
+def log_gains(right: NDArray[np.bool_], guesses: Any, usual: Any, total: int, hits: int) -> Any:
+    """Of each player at each answer, from betting that more than `hits` of `total` are right."""
+    fair = (hits - right.cumsum() + right) / (total - np.arange(len(right))) + 1 - usual
+    payouts = right + 1 - guesses  # never negative, so no player can lose all
+    return np.log1p(_BETS * (payouts / fair.clip(1e-12) - 1))
+
+
 def _least(right: NDArray[np.bool_], guesses: Any, usual: Any, total: int, tail: float) -> int:
-    found, earlier, left = int(right.sum()), right.cumsum() - right, total - np.arange(len(right))
+    found = int(right.sum())
     if not tail:
         return found
-    payouts = right + 1 - guesses  # never negative, so no player can lose all
 
     def is_plausible(hits: int) -> bool:
-        fair = ((hits - earlier) / left + 1 - usual).clip(1e-12)
-        winnings = np.log1p(_BETS * (payouts / fair - 1)).sum(1)
+        winnings = log_gains(right, guesses, usual, total, hits).sum(1)
         return bool(np.logaddexp.reduce(winnings) < log(len(_BETS) / tail))
 
     return bisect_left(range(found + total - len(right)), True, lo=found, key=is_plausible)

@@ -134,7 +134,7 @@ def test_each_image_runs_once_whatever_each_worker_asks_for(tmp_path_factory, to
 
         rows = Table(SimpleNamespace(row=[("predicted", "<i4")]), total)
         fill_together(Worker(number, len(shares), folder), "pass", rows, np.arange(wanted[number]), run)
-        return rows.columns(wanted[number])["predicted"].tolist()
+        return rows.columns(slice(wanted[number]))["predicted"].tolist()
 
     with ThreadPoolExecutor(len(shares)) as pool:
         assert [*pool.map(work, range(len(shares)))] == [[*range(count)] for count in wanted]
