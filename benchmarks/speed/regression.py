@@ -29,7 +29,7 @@ seed = {seed}
 """
 GATE = """
 import pytest, robustcheck
-pytestmark = pytest.mark.robustcheck(models=[robustcheck.Model("zoo:seed{seed}", name="net")], data="images")
+pytestmark = pytest.mark.robustcheck(models=[robustcheck.Model({model}, name="net")], data="images")
 def test_gate({fixture}):
     {fixture}.{check}
 """
@@ -37,7 +37,20 @@ MEAN, CELL = "robustness_summary", "robustness"
 
 
 def gate(options: argparse.Namespace, seed: int, fixture: str, check: str, *more: str) -> tuple[dict, float]:
-    (options.work / "test_gate.py").write_text(GATE.format(seed=seed, fixture=fixture, check=check))
+    model = f"'zoo:seed{seed}'"
+    if "--robust-quick" in more and (kept := options.work / f"full{seed}.json").exists():
+        # As a team would give it. The zoo would first compare the training images with these.
+        subject = json.loads(kept.read_text())["subjects"][0]
+        (file,) = options.work.glob(f"cache/checkpoints/seed{seed}-*.safetensors")
+        details = {key: subject["preprocessing"][key] for key in ("mean", "std", "input_size")}
+        details["resize"] = details["input_size"]
+        details |= {
+            "checkpoint": str(file.resolve()),
+            "classes": subject["classes"],
+            "num_classes": len(subject["classes"]),
+        }
+        model = f"'timm:{options.architecture}', **{details}"
+    (options.work / "test_gate.py").write_text(GATE.format(model=model, fixture=fixture, check=check))
     shutil.rmtree(options.work / "cache/outcomes", ignore_errors=True)
     command = [sys.executable, "-m", "pytest", "--robust-report=out", "--robust-cache-dir=cache"]
     started = time.perf_counter()
@@ -125,6 +138,7 @@ def main() -> None:
         quick, seconds = gate(
             options, new, fixture, check, "--robust-quick", f"--robust-baseline=baseline{old}.json"
         )
+        assert quick["subjects"][0]["clean"]["correct"] == full[new]["subjects"][0]["clean"]["correct"]
         checks = [each for item in (*quick["grids"], *quick["cells"]) for each in item["checks"]]
         verdicts = [each["passed"] for each in checks if not each["figure"].startswith("clean")]
         images, whole = (each["subjects"][0]["images_run"] for each in (quick, full[new]))

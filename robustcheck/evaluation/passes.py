@@ -18,7 +18,6 @@ from robustcheck.digests import digest
 from robustcheck.evaluation.caching import PassCache
 from robustcheck.evaluation.scoring import Scorer, pass_name
 from robustcheck.models.running import PROBE_IMAGES, Places
-from robustcheck.models.watching import Watch
 from robustcheck.parallel.sharing import fill_together
 from robustcheck.parallel.worker import Worker
 from robustcheck.stats.bootstrap import seeds_of
@@ -70,7 +69,7 @@ class Passes:
     @cached_property
     def task(self) -> Task:
         scorer, trial = self.scorer, _Trial(self.scorer, self.cache)
-        scorer.watch = scorer.watch or Watch(scorer.model)
+        scorer.watching()
         self.task = task = self._kind(scorer.model, self.inputs.data, self.options, trial)
         scorer.reading = task.reading
         if trial.scores:

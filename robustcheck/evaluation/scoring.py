@@ -69,6 +69,10 @@ class Scorer:
         is_own = self.model.transform and not self.model.transform.identity
         return self.runner.opacity or ("its transform holds code of your own" if is_own else None)
 
+    def watching(self) -> Watch:
+        self.watch = self.watch or Watch(self.model)
+        return self.watch
+
     def model_changed(self) -> bool:
         """A test can reach the module and change it. Then what it did before says nothing."""
         return not self.is_original or bool(self.watch and self.watch.has_changed())

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -162,7 +162,7 @@ class LiveSubject:
             self.passes.send_ahead(suite.treatment(each.corruption, each.severity) for each in points)
 
     def undisturbed(self) -> AbstractContextManager[None]:
-        return watch.paused() if (watch := self.passes.scorer.watch) else nullcontext()
+        return self.passes.scorer.watching().paused()
 
     def measure(self, treatment: Treatment | None, places: Places | None = None) -> Outcomes:
         """By default, of all the images."""

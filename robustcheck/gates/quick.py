@@ -112,7 +112,7 @@ def settle(
             return check
         # The range narrows with the root of the images. Each look has a cost, so stride towards the end.
         needed = ((high - low) / 2 / max(abs(check.value - check.limit), 1e-9)) ** 2
-        growth = min(max(needed**0.6, 1.15), 2)
+        growth = min(max(needed**0.8, 1.3), 3)
     return None
 
 
