@@ -45,7 +45,7 @@ class Link(NamedTuple):
 
 
 def is_library_class(kind: object) -> bool:
-    return _package(kind) in _LIBRARIES
+    return package_of(kind) in _LIBRARIES
 
 
 def is_library_module(module: nn.Module) -> bool:
@@ -119,7 +119,7 @@ class _Walk:
         self.seen: dict[int, Any] = {}
         # The user's package may be installed like a library.
         first = [*map(type, root.modules())] if _is(root, nn.Module) else [root]
-        self._homes = {*map(_package, first)} - _LIBRARIES - sys.stdlib_module_names
+        self._homes = {*map(package_of, first)} - _LIBRARIES - sys.stdlib_module_names
         waiting = [*others, root]
         while waiting:
             if id(value := waiting.pop()) in self.seen or _is(value, _LEAVES):
@@ -133,7 +133,7 @@ class _Walk:
         return (code for function in self.functions for code in codes_in(function.__code__))
 
     def is_own(self, thing: object) -> bool:
-        if (package := _package(thing)) in self._homes:
+        if (package := package_of(thing)) in self._homes:
             return True
         if package in _LIBRARIES or package in sys.stdlib_module_names:
             return False
@@ -207,7 +207,7 @@ class _Walk:
                     spaces += [vars(value)] if self.is_own(value) else []
 
 
-def _package(thing: Any) -> str:
+def package_of(thing: Any) -> str:
     name = thing.__name__ if _is(thing, ModuleType) else getattr(thing, "__module__", None)
     return str(name).partition(".")[0]
 

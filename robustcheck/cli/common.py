@@ -3,7 +3,7 @@
 import os
 import sys
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
@@ -79,8 +79,12 @@ def is_users_code(source: str) -> bool:
     return module not in SCHEMES and name.isidentifier()
 
 
+def given_options(options: Namespace, names: Iterable[str]) -> dict[str, Any]:
+    return {name: value for name in names if (value := getattr(options, name)) is not None}
+
+
 def model_details(options: Namespace) -> dict[str, Any]:
-    details = {name: value for name in MODEL_DETAILS if (value := getattr(options, name)) is not None}
+    details = given_options(options, MODEL_DETAILS)
     if details and not options.models:
         raise RobustcheckError(
             f"--{min(details).replace('_', '-')} describes the model of --models. Give both."
@@ -108,7 +112,7 @@ def typed_models(options: Namespace, project: Configuration) -> list[Model] | No
 
 
 def data_details(options: Namespace) -> dict[str, Any]:
-    details = {name: value for name in DATA_DETAILS if (value := getattr(options, name)) is not None}
+    details = given_options(options, DATA_DETAILS)
     if details and not options.data:
         raise RobustcheckError(f"--{min(details).replace('_', '-')} describes the data of --data. Give both.")
     if len(details.get("label_column", [])) == 1:
@@ -128,7 +132,7 @@ def typed_data(options: Namespace, project: Configuration) -> object:
 
 
 def typed_method(options: Namespace) -> dict[str, Any]:
-    given = {key: value for key in METHOD_KEYS if (value := getattr(options, key)) is not None}
+    given = given_options(options, METHOD_KEYS)
     return given | ({"metric": users_object(options.metric)} if ":" in (options.metric or "") else {})
 
 

@@ -1,6 +1,5 @@
 """`robustcheck doctor`. Its output is for a bug report, so it holds no paths."""
 
-import re
 from argparse import Namespace
 from collections.abc import Callable
 from contextlib import suppress
@@ -12,11 +11,10 @@ from tabulate import tabulate
 from robustcheck.cli.common import configuration
 from robustcheck.cli.examination import Finding, checks
 from robustcheck.errors import listing
+from robustcheck.files import without_folders
 from robustcheck.models.devices import choose_device, describe_device
 from robustcheck.models.feeding import lane_pool
 from robustcheck.results.provenance import machine, versions
-
-_PATH = re.compile(r"(?<![\w.])(?:[A-Za-z]:|~)?[\\/][^:'\"]*[\\/]")
 
 
 def main(options: Namespace) -> bool:
@@ -36,7 +34,7 @@ def _examined(check: Callable[[], Finding]) -> tuple[float | None, float | None,
     try:
         finding = check()
     except Exception as error:  # The other checks may show how far the fault reaches.
-        reason = _PATH.sub("", str(error).strip().partition("\n")[0])
+        reason = without_folders(str(error).strip().partition("\n")[0])
         return None, None, None, f"{type(error).__name__}: {reason[:200]}"
     return *finding, "ok" if finding.gap <= finding.limit else "DIFFERS"
 

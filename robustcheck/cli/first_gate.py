@@ -11,6 +11,7 @@ from typing import Any
 from robustcheck.api import Evaluation, evaluate
 from robustcheck.cli.common import (
     data_details,
+    given_options,
     is_users_code,
     model_details,
     typed_data,
@@ -105,7 +106,7 @@ def gate_text(options: Namespace, project: Configuration, cells: list[Cell]) -> 
     (source,) = options.models
     model = [code(source) if is_users_code(source) else path(source), *arguments(model_details(options))]
     data = ", ".join([path(options.data), *arguments(details := data_details(options))])
-    method = {key: getattr(options, key) for key in typed_method(options)}
+    method = given_options(options, METHOD_KEYS)
     marker = [
         f"data={f'robustcheck.Data({data})' if details else data}",
         *arguments({"severities": _SEVERITIES, **method}),

@@ -1,11 +1,19 @@
 """`robustcheck run`."""
 
 from argparse import Namespace
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
-from robustcheck.cli.common import load_imports, markup, reported, typed_data, typed_method, typed_models
+from robustcheck.cli.common import (
+    given_options,
+    load_imports,
+    markup,
+    reported,
+    typed_data,
+    typed_method,
+    typed_models,
+)
 from robustcheck.cli.parser import CELL_BOUNDS, DROPS
 from robustcheck.configuration import Configuration
 from robustcheck.errors import RobustcheckError
@@ -62,10 +70,6 @@ def _gate(options: Namespace, session: Session) -> None:
             session.record(summary, item, is_test=bool(check))
 
 
-def _bounds(options: Namespace, names: Iterable[str]) -> dict[str, Any]:
-    return {name: bound for name in names if (bound := getattr(options, name)) is not None}
-
-
 def _grid_bounds(options: Namespace) -> dict[str, Any]:
     bounds = {"min_index": options.min_mean_index, "max_mce": options.max_mce}
     return {name: bound for name, bound in bounds.items() if bound is not None}
@@ -75,7 +79,11 @@ def _checks(
     options: Namespace, summary: Summary
 ) -> Iterator[tuple[Cell | Summary, Callable[[], None] | None]]:
     """A cell with no bound of its own comes with None."""
-    bounds, drops, overall = _bounds(options, CELL_BOUNDS), _bounds(options, DROPS), _grid_bounds(options)
+    bounds, drops, overall = (
+        given_options(options, CELL_BOUNDS),
+        given_options(options, DROPS),
+        _grid_bounds(options),
+    )
 
     def check(cell: Cell) -> None:
         if bounds:
@@ -92,8 +100,8 @@ def _checks(
 
 def _check_ready(options: Namespace, project: Configuration, grid: Grid) -> None:
     """Find what would spoil the run before any model loads."""
-    drop = _bounds(options, DROPS)
-    for bounds in filter(None, (_bounds(options, CELL_BOUNDS), drop)):
+    drop = given_options(options, DROPS)
+    for bounds in filter(None, (given_options(options, CELL_BOUNDS), drop)):
         limits(bounds, grid.points)
     if overall := _grid_bounds(options):
         try:

@@ -13,7 +13,7 @@ from robustcheck.corruptions.registry import find_corruption
 from robustcheck.corruptions.suites import default_suite, find_suite
 from robustcheck.corruptions.tables import TABLES
 from robustcheck.corruptions.treatment import Treatment
-from robustcheck.data.decoding import to_rgb
+from robustcheck.data.decoding import picture_of, to_rgb
 from robustcheck.errors import RobustcheckError, listing, whole_number
 
 
@@ -36,7 +36,7 @@ def corrupt[Images: (Tensor, NDArray[np.uint8], Image.Image)](
     result = treatment.apply(batch, whole_number("seed", seed, least=0))
     if isinstance(images, Tensor):
         return result.view(images.shape)
-    picture = Image.fromarray(result[0].permute(1, 2, 0).numpy())
+    picture = picture_of(result[0])
     if isinstance(images, Image.Image):
         return picture
     return np.array(picture if images.shape[2:] == (3,) else picture.getchannel("G")).reshape(images.shape)

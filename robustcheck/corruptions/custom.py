@@ -16,6 +16,7 @@ from torch import Tensor
 
 from robustcheck.corruptions.randomness import Randomness
 from robustcheck.corruptions.registry import CORRUPTIONS, describe
+from robustcheck.data.decoding import picture_of
 from robustcheck.errors import RobustcheckError, unknown, whole_number
 from robustcheck.seeding import seed_torch, seeded
 
@@ -23,7 +24,7 @@ from robustcheck.seeding import seed_torch, seeded
 _FORMS: dict[str, Callable[[Tensor], Any]] = {
     "tensor": Tensor.clone,
     "array": lambda image: image[0].permute(1, 2, 0).numpy().copy(),
-    "pil": lambda image: Image.fromarray(image[0].permute(1, 2, 0).numpy()),
+    "pil": lambda image: picture_of(image[0]),
 }
 # Users' code, and the global generators that it draws from, serve one thread at a time.
 _LOCK = threading.RLock()

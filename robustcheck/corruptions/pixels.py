@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-# float32 sums land a hair under a whole number as often as on it. Without this error_budget a
+# float32 sums land a hair under a whole number as often as on it. Without this allowance a
 # blur would darken flat areas by a level.
 _ROUNDING_ERROR = 2e-4
 

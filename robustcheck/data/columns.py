@@ -66,11 +66,9 @@ def label_columns(
             t"The labels of {where} could be in {listing(others)}, or in its columns of 0 and 1. Give "
             t"{data_fields(label_column=others[0])} or {data_fields(label_column=flags)}."
         )
-    if possible := filled if len(filled) == 1 else [*flags, *others]:
-        return _only(possible, where)
-    if filled:
-        return _only(filled, where)
-    raise unlabelled(where, "it has no column of labels")
+    if not filled:
+        raise unlabelled(where, "it has no column of labels")
+    return _only([*flags, *others] or filled, where)
 
 
 def _is_flag(values: set[str], cells: Sequence[str]) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -88,6 +88,11 @@ def decode(file: Path | IO[bytes], bit_depth: int = 16, as_stored: bool = False)
 
 def read_image(file: Path | IO[bytes]) -> Image.Image:
     return decode(file).image
+
+
+def picture_of(pixels: Any) -> Image.Image:
+    """From 3×H×W."""
+    return Image.fromarray(np.ascontiguousarray(np.asarray(pixels).transpose(1, 2, 0)))
 
 
 def size_of(file: Path | IO[bytes], as_stored: bool) -> Size:

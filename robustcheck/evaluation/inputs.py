@@ -25,7 +25,7 @@ class Inputs:
         self.data, self.archive = store.data, method.archive
         self._steps, self._store, self._run = model.preprocessing, store, run
         self._framing = self.archive.framing() if self.archive else model.preprocessing.framing
-        self.corrupt_at = method.corrupt_at or ("native" if model.transform and not self.archive else "input")
+        self.corrupt_at = method.corrupts_at(bool(model.transform))
         # A transform cannot be taken apart, so it gets whole images at any size.
         self._is_whole = self.corrupt_at != "input" or bool(model.transform and not self.archive)
         self._side = None if isinstance(self.corrupt_at, str) else self.corrupt_at

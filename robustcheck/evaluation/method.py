@@ -29,6 +29,9 @@ class Method:
     metric: object = None
     slices: tuple[tuple[str, Slicer], ...] = ()
 
+    def corrupts_at(self, has_transform: bool) -> str | int:
+        return self.corrupt_at or ("native" if has_transform and not self.archive else "input")
+
     def slices_of(self, data: ImageSet) -> dict[str, list[str]]:
         """By name, each image's value."""
         return {name: slice_values(name, slicer, data) for name, slicer in self.slices}

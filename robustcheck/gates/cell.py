@@ -42,10 +42,12 @@ class Cell(Measurement, Judged):
 
     def finish(self) -> None:
         """After a test. In a quick run, a cell that was judged needs no more than it has."""
-        if self.is_quick and self.checks:
-            sample_all([self]) if not self.is_measured else self.sample(0)
-        else:
+        if not (self.is_quick and self.checks):
             self.complete()
+        elif self.is_measured:
+            self.sample(0)
+        else:
+            sample_all([self])
 
     def check(
         self,

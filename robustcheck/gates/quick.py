@@ -92,7 +92,10 @@ def _advance(cells: Sequence[Measurement], growth: float) -> bool:
     first = max(_FIRST / len(cells), _FIRST_OF_EACH) / cells[0].clean.images
     share = max(first, growth * min(cell.sample(0).share for cell in cells))
     for cell in cells:
-        cell.sample(share) if share < _LAST_SHARE else cell.complete()
+        if share < _LAST_SHARE:
+            cell.sample(share)
+        else:
+            cell.complete()
     return any(cell.estimate for cell in cells)
 
 

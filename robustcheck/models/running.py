@@ -10,7 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from robustcheck.data.decoding import Size
+from robustcheck.data.decoding import Size, picture_of
 from robustcheck.data.store import Pixels, in_batches
 from robustcheck.data.synthetic import synthetic_images
 from robustcheck.digests import digest
@@ -33,7 +33,7 @@ from robustcheck.models.standins.choosing import (
     missing_library,
 )
 from robustcheck.models.tracing import Opaque, Trace, has_hooks, require_no_branch, trace
-from robustcheck.models.transforms import PROBE_SIZES, Framed, picture_of
+from robustcheck.models.transforms import PROBE_SIZES, Framed
 from robustcheck.seeding import seeded
 from robustcheck.wording import option
 

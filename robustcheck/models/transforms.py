@@ -18,13 +18,13 @@ from PIL import Image
 from torch import Tensor
 
 from robustcheck.corruptions.custom import global_generators_kept
-from robustcheck.data.decoding import Size
+from robustcheck.data.decoding import Size, picture_of
 from robustcheck.data.synthetic import synthetic_images
 from robustcheck.digests import digest
 from robustcheck.errors import RobustcheckError
 from robustcheck.files import without_folders
 from robustcheck.models.preprocessing import Preprocessing, pair
-from robustcheck.usercode import code_digest
+from robustcheck.usercode import code_digest, package_of
 
 # Their steps keep no state while they run.
 _THREAD_SAFE = ("torchvision", "timm", "transformers", "torch")
@@ -35,11 +35,6 @@ PROBE_SIZES = ((150, 200), (220, 160))
 
 class _Unknown(Exception):
     pass
-
-
-def picture_of(pixels: Any) -> Image.Image:
-    """From 3×H×W."""
-    return Image.fromarray(np.ascontiguousarray(np.asarray(pixels).transpose(1, 2, 0)))
 
 
 class Framed:
@@ -104,7 +99,7 @@ class Transform:
 
     @cached_property
     def _is_thread_safe(self) -> bool:
-        return self.settings() is not None and _package(type(self.function)) in _THREAD_SAFE
+        return self.settings() is not None and package_of(type(self.function)) in _THREAD_SAFE
 
     def require_repeatable(self, size: Size) -> None:
         """A transform for training would make every figure a matter of luck."""
@@ -125,7 +120,7 @@ class Transform:
             return self._apply(image)
 
     def _apply(self, image: Image.Image) -> Tensor:
-        packages = {*map(_package, type(self.function).__mro__)}
+        packages = {*map(package_of, type(self.function).__mro__)}
         try:
             if "albumentations" in packages:
                 result = self.function(image=np.array(image))
@@ -153,12 +148,8 @@ class Transform:
         )
 
 
-def _package(thing: Any) -> str:
-    return str(getattr(thing, "__module__", "")).partition(".")[0]
-
-
 def _version(function: object) -> str:
-    return str(getattr(sys.modules.get(_package(type(function))), "__version__", ""))
+    return str(getattr(sys.modules.get(package_of(type(function))), "__version__", ""))
 
 
 def _plain(value: Any, above: tuple[int, ...]) -> object:
@@ -181,9 +172,9 @@ def _plain(value: Any, above: tuple[int, ...]) -> object:
         return _plain([value.__func__, value.__self__], inside)
     is_named = isinstance(value, type | FunctionType | BuiltinFunctionType)
     named = value if is_named else type(value)
-    if _package(named) not in (*_LIBRARIES, "PIL", "numpy") or "<locals>" in named.__qualname__:
+    if package_of(named) not in (*_LIBRARIES, "PIL", "numpy") or "<locals>" in named.__qualname__:
         raise _Unknown
     state = {} if is_named else dict(getattr(value, "__dict__", {}))
-    if _package(named) == "albumentations":
+    if package_of(named) == "albumentations":
         state.pop("params", None)  # of the last image that it got
     return named.__module__, named.__qualname__, _plain(state, inside)

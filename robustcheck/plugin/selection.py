@@ -153,17 +153,11 @@ def _cells(item: pytest.Item) -> list[tuple[object, object, Point]]:
     if GRID not in given or STUDY in given:  # A study gives its own account.
         return []
     grid = given[GRID].grid
-    subject: object = (
-        id(given.get(MODEL)),
-        given.get(DATA),
-        grid.method.masked,
-        grid.method.archive,
-        grid.method.corrupt_at,
-    )
     if MODEL not in given or DATA not in given:  # A user's fixture can give each test another.
-        subject = item.nodeid
-    elif given[MODEL].is_published:
-        subject = (given[MODEL], given[DATA], grid.method.masked, grid.method.archive, grid.method.corrupt_at)
+        subject: object = item.nodeid
+    else:
+        model = given[MODEL] if given[MODEL].is_published else id(given[MODEL])
+        subject = model, given[DATA], grid.method.masked, grid.method.archive, grid.method.corrupt_at
     return [(subject, grid.key, point) for point in (grid.points if _is_summary(item) else [given[POINT]])]
 
 

@@ -4,8 +4,8 @@ import base64
 import io
 
 import numpy as np
-from PIL import Image
 
+from robustcheck.data.decoding import picture_of
 from robustcheck.data.store import Pixels
 from robustcheck.evaluation.inputs import Inputs
 from robustcheck.gates.cell import Cell
@@ -39,7 +39,7 @@ def flipped_images(cell: Cell, inputs: Inputs) -> list[FlippedImage]:
 
 
 def _inline(pixels: Pixels) -> str:
-    image, file = Image.fromarray(pixels.transpose(1, 2, 0)), io.BytesIO()
+    image, file = picture_of(pixels), io.BytesIO()
     image.thumbnail((_LONGEST_SIDE,) * 2)
     image.save(file, "WEBP", quality=90, lossless=max(image.size) <= 64, method=1)
     return f"data:image/webp;base64,{base64.b64encode(file.getvalue()).decode()}"

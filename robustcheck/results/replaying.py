@@ -194,9 +194,7 @@ def _is_by(record: SubjectRecord, method: Method) -> bool:
     if method.task not in (None, record.task) or (record.task == "consistency" != method.task):
         return False
     metric = find_metric(method.metric, TASKS[record.task].outcomes)
-    size = method.corrupt_at or (
-        "native" if record.preprocessing.get("transform") and not record.archive else "input"
-    )
+    size = method.corrupts_at(bool(record.preprocessing.get("transform")))
     functions = {name: slicer for name, slicer in method.slices if callable(slicer)}
     return (
         (metric.name, metric.code, size) == (record.metric, record.metric_code, record.corrupt_at)
