@@ -146,7 +146,7 @@ class ImageSet:
                 seen[label] += 1
             # The ranks that chose them favour large classes. Early verdicts need an even shuffle.
             order = shuffled(order[np.argsort(progress, kind="stable")[:limit]], f"subset {seed}")
-        return self._picked(order, parent=self)
+        return self.picked(order, parent=self)
 
     def _rarest_labels(self) -> NDArray[np.intp]:
         rarest: NDArray[np.intp] = (self.labels / self.labels.sum(0).clip(1)).argmax(1)
@@ -154,9 +154,9 @@ class ImageSet:
 
     def without(self, digests: Set[str]) -> ImageSet:
         kept = np.flatnonzero([each not in digests or each == NO_DIGEST for each in self.digests])
-        return self if len(kept) == len(self) else self._picked(kept, parent=None)
+        return self if len(kept) == len(self) else self.picked(kept, parent=None)
 
-    def _picked(self, order: NDArray[np.intp], parent: ImageSet | None) -> ImageSet:
+    def picked(self, order: NDArray[np.intp], parent: ImageSet | None) -> ImageSet:
         return replace(
             self,
             ids=[self.ids[position] for position in order],

@@ -4,12 +4,12 @@ import os
 from pathlib import Path
 from typing import Any
 
-from robustcheck.data.columns import column_named, flag_matrix, label_columns, names_in, plain
+from robustcheck.data.columns import column_named, flag_matrix, label_columns, names_in
 from robustcheck.data.imageset import ImageSet
 from robustcheck.data.labelling import Wanted, labelled
 from robustcheck.data.locating import Finder
 from robustcheck.data.spec import Data
-from robustcheck.data.splits import Split, choose_split, kind_of
+from robustcheck.data.splits import Split, rows_of_split
 from robustcheck.data.tables import Table, image_column, read_table
 from robustcheck.errors import RobustcheckError
 from robustcheck.wording import data_fields, keywords
@@ -49,24 +49,10 @@ def _image_folder(path: Path, data: Data, root: Path) -> Path:
 
 
 def _rows_of(split: str | None, purpose: Split, table: Table, path: Path) -> Table:
-    columns = table.columns
-    holders = [header for header in columns if plain(header) == "split"] or [
-        header for header, cells in columns.items() if all(map(kind_of, cells))
-    ]
-    if split is None:
-        # A gate on the images that a model was trained on would pass too easily.
-        kinds = {header: set(map(kind_of, columns[header])) for header in holders}
-        if not (holders := [header for header in holders if {"train"} < kinds[header]]):
-            return table
-    if len(holders) != 1:
-        raise RobustcheckError(
-            t"{data_fields(split=...)} needs one column of splits in {path}. Call that column split."
-        )
-    cells = columns[holders[0]]
-    chosen = choose_split(sorted(set(cells)), split, purpose, path)
-    kept = [at for at, cell in enumerate(cells) if cell == chosen]
+    if (kept := rows_of_split(table.columns, split, purpose, path)) is None:
+        return table
     return table._replace(
-        columns={header: [cells[at] for at in kept] for header, cells in columns.items()},
+        columns={header: [cells[at] for at in kept] for header, cells in table.columns.items()},
         lines=[table.lines[at] for at in kept],
     )
 

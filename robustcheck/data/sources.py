@@ -20,7 +20,7 @@ from robustcheck.data.listings import read_listing
 from robustcheck.data.npz import read_npz
 from robustcheck.data.parquet import read_parquet
 from robustcheck.data.spec import Data
-from robustcheck.data.splits import Split, choose_split, kind_of, split_in
+from robustcheck.data.splits import Split, choose_split, kind_of, rows_of_split, split_in
 from robustcheck.digests import digest
 from robustcheck.errors import RobustcheckError, unknown
 from robustcheck.files import require_target
@@ -165,12 +165,17 @@ def _open_path(
     if path.suffix.lower() in TABLE_SUFFIXES:
         return read_listing(path, name, data, split, wanted, settings.root)
     if path.suffix.lower() == ".npz":
-        return read_npz(path, name, data, split, wanted)
+        return _in_split(read_npz(path, name, data, split, wanted), None, split)
     if path.suffix.lower() == ".parquet":
-        data.allow_only("one split's parquet files", "image_column", "label_column")
+        data.allow_only("a parquet file", "image_column", "label_column", "split")
         files = [path] if path.exists() else sorted(path.parent.glob(path.name))
-        return read_parquet(files, name, data, wanted)
+        return _in_split(read_parquet(files, name, data, wanted), data.split, split)
     raise RobustcheckError(f"{path} is not a folder of class folders, nor a .csv, .npz or .parquet file.")
+
+
+def _in_split(images: ImageSet, stated: str | None, split: Split) -> ImageSet:
+    kept = rows_of_split(images.columns, stated, split, images.name)
+    return images if kept is None else images.picked(np.array(kept), parent=None)
 
 
 def _open_folder(
@@ -178,7 +183,7 @@ def _open_folder(
 ) -> ImageSet:
     if files := parquet_files(folder, data, split):
         data.allow_only("a folder of parquet files", "image_column", "label_column", "split", "configuration")
-        return read_parquet(files, name, data, wanted)
+        return _in_split(read_parquet(files, name, data, wanted), None, split)
     inner = [entry.name for entry in entries(folder) if entry.is_dir()]
     if data.split and (splits := [title for title in inner if split_in(title)]):
         folder /= choose_split(splits, data.split, split, folder)

@@ -1,7 +1,7 @@
 """What splits are called, and which one to read."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
 from typing import Literal
 
 from robustcheck.errors import RobustcheckError, listing, unknown
@@ -51,3 +51,24 @@ def choose_split(splits: Collection[str], stated: str | None, purpose: Split, wh
             t"Name one with {data_fields(split=max(fitting))}."
         )
     return fitting[0]
+
+
+def rows_of_split(
+    columns: Mapping[str, Sequence[str]], stated: str | None, purpose: Split, where: object
+) -> list[int] | None:
+    """By a column of splits. None where all the rows serve."""
+    holders = [header for header in columns if words_of(header) == ["split"]] or [
+        header for header, cells in columns.items() if all(map(kind_of, cells))
+    ]
+    if stated is None:
+        # A gate on the images that a model was trained on would pass too easily.
+        holders = [header for header in holders if {"train"} < set(map(kind_of, columns[header]))]
+        if not holders:
+            return None
+    if len(holders) != 1:
+        raise RobustcheckError(
+            t"{data_fields(split=...)} needs one column of splits in {where}. Call that column split."
+        )
+    cells = columns[holders[0]]
+    chosen = choose_split(sorted(set(cells)), stated, purpose, where)
+    return [at for at, cell in enumerate(cells) if cell == chosen]

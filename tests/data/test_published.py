@@ -171,3 +171,16 @@ def test_heic_photographs(project, monkeypatch):
     monkeypatch.setitem(sys.modules, "pillow_heif", None)
     with refused("red/IMG_1.HEIC .*`heic` extra"):
         first_cell(data="val")
+
+
+@pytest.mark.parametrize("source", ["all.npz", "all.parquet", "folder"])
+def test_rows_for_training_are_left_out_of_any_file_with_a_column_of_splits(source):
+    parts = ["train", "val"] * (COUNT // 2)
+    if source == "all.npz":
+        np.savez(source, images=IMAGES, labels=LABELS, split=parts)
+    else:
+        write_parquet("folder/all.parquet" if source == "folder" else source, label=LABELS, split=parts)
+    assert pixels(read(source)).tolist() == IMAGES[1::2].tolist()
+    assert read(source).labels.tolist() == LABELS[1::2].tolist()
+    if source == "all.parquet":
+        assert pixels(read(Data(source, split="train"))).tolist() == IMAGES[::2].tolist()
